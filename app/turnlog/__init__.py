@@ -1,0 +1,1 @@
+"""An append-only log for the conversations of LLM agents."""
