@@ -1,0 +1,1 @@
+"""Calls to the configured summarizer endpoint. `model` is the way in."""

@@ -1,0 +1,112 @@
+"""How each API is asked for a completion, and how its answer is read."""
+
+import re
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from turnlog.jsontext import JsonObject, well_formed
+
+_THOUGHT = re.compile(r"<think>(?:(?!</?think>).)*+</think>", re.DOTALL)
+# Besides `stop`, what compatible servers say at a natural end. Some say nothing.
+_CHAT_ENDINGS = ("stop", "eos", "eos_token", "end_turn", None)
+_ANTHROPIC_ENDINGS = ("end_turn", "stop_sequence")
+
+
+@dataclass(frozen=True)
+class Completion:
+    """`text` is None when the model declined: blank, only thoughts, refused or cut off."""
+
+    text: str | None
+    input_tokens: int
+    output_tokens: int
+
+
+class Dialect(Protocol):
+    def path(self, base_path: str) -> str: ...
+
+    def headers(self, api_key: str | None) -> dict[str, str]: ...
+
+    def conversation(self, instructions: str, text: str) -> JsonObject: ...
+
+    def completion(self, answer: Any) -> Completion | None:
+        """None if the answer is not this API's."""
+
+
+class OpenAI:
+    def path(self, base_path: str) -> str:
+        return f"{base_path}/chat/completions"
+
+    def headers(self, api_key: str | None) -> dict[str, str]:
+        return {"authorization": f"Bearer {api_key}"} if api_key else {}
+
+    def conversation(self, instructions: str, text: str) -> JsonObject:
+        return {
+            "messages": [
+                {"role": "system", "content": instructions},
+                {"role": "user", "content": text},
+            ]
+        }
+
+    def completion(self, answer: Any) -> Completion | None:
+        match answer:
+            case {"choices": [{"message": dict(message)} as choice, *_]}:
+                whole = choice.get("finish_reason") in _CHAT_ENDINGS and not (
+                    message.get("refusal") or message.get("tool_calls")
+                )
+                return Completion(
+                    text=_final_text(message.get("content")) if whole else None,
+                    input_tokens=_used(answer, "prompt_tokens"),
+                    output_tokens=_used(answer, "completion_tokens"),
+                )
+        return None
+
+
+class Anthropic:
+    def path(self, base_path: str) -> str:
+        return f"{base_path.removesuffix('/v1')}/v1/messages"
+
+    def headers(self, api_key: str | None) -> dict[str, str]:
+        return {"anthropic-version": "2023-06-01"} | ({"x-api-key": api_key} if api_key else {})
+
+    def conversation(self, instructions: str, text: str) -> JsonObject:
+        return {"system": instructions, "messages": [{"role": "user", "content": text}]}
+
+    def completion(self, answer: Any) -> Completion | None:
+        match answer:
+            case {"content": list(blocks), "stop_reason": stop_reason}:
+                return Completion(
+                    text=_final_text(blocks) if stop_reason in _ANTHROPIC_ENDINGS else None,
+                    input_tokens=_used(
+                        answer,
+                        "input_tokens",
+                        "cache_creation_input_tokens",
+                        "cache_read_input_tokens",
+                    ),
+                    output_tokens=_used(answer, "output_tokens"),
+                )
+        return None
+
+
+DIALECTS: dict[str, Dialect] = {"openai": OpenAI(), "anthropic": Anthropic()}
+
+
+def _final_text(content: Any) -> str | None:
+    # Some chat templates open the thought themselves, so the model writes only the closing tag.
+    text = _THOUGHT.sub("", _text_of(content)).rpartition("</think>")[2].strip()
+    return well_formed(text) if text and not text.startswith("<think>") else None
+
+
+def _text_of(content: Any) -> str:
+    match content:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return text
+        case list(parts):
+            return "".join(map(_text_of, parts))
+    return ""
+
+
+def _used(answer: JsonObject, *fields: str) -> int:
+    """Usage is optional: a good summary is not lost for the lack of it."""
+    usage = answer.get("usage")
+    counts = [usage.get(field) for field in fields] if isinstance(usage, dict) else []
+    return sum(count for count in counts if isinstance(count, int) and count > 0)
