@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 
 from turnlog.embedded.account import account_for
-from turnlog.embedded.address import address_of
+from turnlog.embedded.address import Address, address_of
 from turnlog.embedded.binaries import postgres_bin
 from turnlog.embedded.cluster import ensure_cluster
 from turnlog.embedded.folders import create_folder, default_data_dir
@@ -53,15 +53,15 @@ def _start(stack: ExitStack, data_dir: Path, bin_dir: Path | None) -> str:
     stack.enter_context(exclusive_lock(data_dir / "service.lock", while_taken=refuse))
 
     programs = Programs(postgres_bin(bin_dir), account)
+    address = stack.enter_context(address_of(cluster))
     deadline = time.monotonic() + _LEFTOVER_PATIENCE_SECONDS
-    stop_leftovers = partial(_stop_leftovers, cluster, programs, deadline)
+    stop_leftovers = partial(_stop_leftovers, cluster, programs, address, deadline)
     programs = programs.inheriting(
         stack.enter_context(exclusive_lock(data_dir / "postgres.lock", while_taken=stop_leftovers))
     )
     ensure_cluster(cluster, programs)
 
     programs = stack.enter_context(programs.working_on(cluster))
-    address = stack.enter_context(address_of(cluster))
     address.write_shell_settings(data_dir / "postgres.env", programs.bin_dir)
     log = stack.enter_context(closing(ServerLog(data_dir / "postgres.log")))
     stack.enter_context(Server(cluster, programs, address, log))
@@ -75,14 +75,15 @@ def _refuse_second_service(data_dir: Path) -> None:
     )
 
 
-def _stop_leftovers(cluster: Path, programs: Programs, deadline: float) -> None:
+def _stop_leftovers(cluster: Path, programs: Programs, address: Address, deadline: float) -> None:
     """Hurry along what a killed service left running: a server, or an initdb that ends itself."""
     if time.monotonic() > deadline:
         raise StartupError(
             f"PostgreSQL processes of an earlier start are still working in {cluster}. Wait for "
             "them or end them, then start again."
         )
-    if cluster.exists():
+    # Unless the server answers, the pid on file may be another process's by now.
+    if address.is_listening():
         # pg_ctl fails when the server has just gone, which is what this waits for.
         with programs.working_on(cluster) as on_cluster, suppress(subprocess.CalledProcessError):
             on_cluster.run("pg_ctl", "stop", "--mode=fast", "--no-wait")
