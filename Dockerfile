@@ -26,7 +26,7 @@ FROM ${BASE_IMAGE} AS pgbouncer
 # Debian removes superseded versions, so a pinned one would soon fail to install.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends pgbouncer \
+    && apt-get install --yes --no-install-recommends pgbouncer postgresql-client \
     && rm -rf /var/lib/apt/lists/*
 USER 65534:65534
 EXPOSE 6432

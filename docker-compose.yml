@@ -13,8 +13,11 @@ x-environment: &environment
   TURNLOG_LLM_API:
   TURNLOG_LLM_API_KEY:
   TURNLOG_LLM_INPUT_TOKENS:
+  TURNLOG_LLM_OUTPUT_TOKENS:
+  TURNLOG_LLM_TIMEOUT_SECONDS:
   TURNLOG_GATEWAY_URL:
   TURNLOG_GATEWAY_API_KEY:
+  TURNLOG_GATEWAY_TIMEOUT_SECONDS:
 
 x-turnlog: &turnlog
   build:
@@ -22,6 +25,8 @@ x-turnlog: &turnlog
     target: service
   restart: unless-stopped
   init: true
+  # The service gives its requests 25 seconds to finish.
+  stop_grace_period: 30s
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
