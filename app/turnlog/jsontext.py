@@ -9,18 +9,27 @@ from typing import Any
 
 import simplejson
 
-from turnlog.errors import MalformedRequest, TooLarge
+from turnlog.errors import MalformedRequest, TooLarge, TurnlogError
 
 JsonObject = dict[str, Any]
 
 _decoder = simplejson.JSONDecoder(parse_float=Decimal)
 _encoder = simplejson.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 _HALF_SURROGATE = re.compile("[\ud800-\udfff]")
+_MODEL_DEPTH = 128
 
 
 def loads(data: bytes | str) -> Any:
     """Read JSON that is known to be sound, or raise ValueError."""
     return _decoder.decode(data if isinstance(data, str) else data.decode())
+
+
+def loads_or_none(text: str) -> Any:
+    """Read JSON that a model wrote, and that may be cut off or nested without end."""
+    try:
+        return parse(text.encode("utf-8", "backslashreplace"), max_depth=_MODEL_DEPTH)
+    except TurnlogError:
+        return None
 
 
 def dumps(value: Any) -> bytes:

@@ -1,0 +1,27 @@
+"""Message formats. Each is one module that reads into, and writes from, the neutral form."""
+
+from turnlog.errors import InvalidRequest
+from turnlog.formats.anthropic import Anthropic
+from turnlog.formats.codec import Codec
+from turnlog.formats.neutral import Format, Message
+from turnlog.formats.openai_chat import OpenAIChat
+from turnlog.formats.openai_responses import OpenAIResponses
+from turnlog.jsontext import JsonObject
+
+CODECS: dict[Format, Codec] = {
+    codec.name: codec for codec in (OpenAIChat(), OpenAIResponses(), Anthropic())
+}
+DEFAULT_FORMAT: Format = "openai-chat"
+
+
+def read_new(raw: JsonObject, format: Format) -> Message:
+    """Read a caller's message, refusing one that plainly belongs to another format."""
+    codec = CODECS[format]
+    if not codec.claims(raw):
+        for other in CODECS.values():
+            if other is not codec and other.claims(raw):
+                raise InvalidRequest(
+                    f"this is an {other.name} message, but the format is {format}. "
+                    f'Send `"format": "{other.name}"`.'
+                )
+    return codec.read(raw)

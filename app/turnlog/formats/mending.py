@@ -1,0 +1,150 @@
+"""What one message needs before a provider takes it, whatever surrounds it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import cast
+
+from turnlog import jsontext
+from turnlog.formats.codec import Codec
+from turnlog.formats.neutral import (
+    FUNCTION,
+    Call,
+    Media,
+    Message,
+    Part,
+    Reasoning,
+    Result,
+    Role,
+    Text,
+)
+from turnlog.formats.tokens import part_tokens
+
+
+class Mending:
+    """Fits a message to the `target` format, and notes each change and what it costs."""
+
+    __slots__ = ("repairs", "source", "target", "tokens")
+
+    def __init__(self, source: Codec, target: Codec) -> None:
+        self.source, self.target = source, target
+        self.repairs: list[str] = []
+        self.tokens = 0
+
+    def mend(self, message: Message) -> Message:
+        """The message to send. `message` is used up."""
+        own = self.source is self.target
+        if own and message.raw is not None:
+            tidied = self.source.tidy(message.raw)
+            if tidied != message.raw:
+                self.repairs.append("rejected_field")
+                counted, message = message.results(), self.source.read(tidied)
+                for result, original in zip(message.results(), counted, strict=True):
+                    result.tokens = original.tokens
+        parts = self._mend_parts(message.parts, message.role)
+        if message.role == "tool" and len(parts) > 1:
+            results_first = sorted(parts, key=lambda part: not isinstance(part, Result))
+            if any(a is not b for a, b in zip(parts, results_first, strict=True)):
+                self.repairs.append("moved_result")
+            parts = results_first
+        return Message(message.role, parts, message.raw if own else None)
+
+    def _mend_parts(self, parts: list[Part], role: Role) -> list[Part]:
+        kept: list[Part] = []
+        for part in parts:
+            if isinstance(part, Text):
+                if self._is_rejected_text(part, parts, role):
+                    self._leave_out(part, "empty_text")
+                    continue
+            elif self.source is not self.target and not self._carries_over(part, role):
+                lost = "dropped_reasoning" if isinstance(part, Reasoning) else "unconvertible"
+                self._leave_out(part, lost)
+                continue
+            elif isinstance(part, Call):
+                self._mend_call(part)
+            elif isinstance(part, Result):
+                self._mend_result(part)
+            elif isinstance(part, Media) and self.source.vendor != self.target.vendor:
+                self.tokens += part_tokens(part, self.target.vendor)
+                self.tokens -= part_tokens(part, self.source.vendor)
+            if self.source is not self.target:
+                part.raw = None
+            kept.append(part)
+        return kept
+
+    def _is_rejected_text(self, part: Text, parts: list[Part], role: Role) -> bool:
+        if not part.text:
+            return not (self.source is self.target and self.target.accepts_empty_messages)
+        if self.target.accepts_blank_text or not part.text.isspace():
+            return False
+        # Claude itself writes blank blocks between cited passages, and takes those back.
+        return not (
+            self.source is self.target
+            and role == "assistant"
+            and any(isinstance(other, Text) and other.text.strip() for other in parts)
+        )
+
+    def _carries_over(self, part: Part, role: Role) -> bool:
+        if isinstance(part, Call | Result):
+            return part.kind == FUNCTION
+        return self.target.carries(part, role)
+
+    def _leave_out(self, part: Part, repair: str) -> None:
+        self.repairs.append(repair)
+        self.tokens -= part_tokens(part, self.source.vendor)
+
+    def _mend_result(self, result: Result) -> None:
+        before = self.tokens
+        result.content = self._mend_parts(result.content, "tool")
+        result.tokens += self.tokens - before
+        has_media = any(isinstance(part, Media) for part in result.content)
+        if has_media and not self.target.accepts_media_in_results:
+            self.repairs.append("moved_media")
+
+    def _mend_call(self, call: Call) -> None:
+        if call.kind != FUNCTION:
+            return
+        arguments = call.arguments_object()
+        if arguments is not None and call.name.strip():
+            as_text = isinstance(call.arguments, str)
+            if self.source is self.target and as_text != self.target.arguments_as_text:
+                self.repairs.append("invalid_arguments")
+            return
+        self.tokens -= part_tokens(call, self.source.vendor)
+        if arguments is None:
+            self.repairs.append("invalid_arguments")
+            text = call.arguments_text() if call.arguments is not None else ""
+            call.arguments = {"unparsed_arguments": text} if text.strip() else {}
+        if not call.name.strip():
+            self.repairs.append("missing_name")
+            call.name = "unknown_tool"
+        self.tokens += part_tokens(call, self.source.vendor)
+
+
+def is_empty(message: Message, codec: Codec) -> bool:
+    """Whether nothing is left that the provider would take as a message."""
+    if message.parts:
+        return False
+    return not (codec.accepts_empty_messages and message.raw and "content" in message.raw)
+
+
+def write_all(messages: Sequence[Message | bytes], codec: Codec) -> list[bytes]:
+    """Joins neighbours that are one reply, or its results, in this format. Bytes pass through."""
+    written: list[bytes] = []
+    for kind, run in groupby(messages, type):
+        if kind is bytes:
+            written += cast(Iterator[bytes], run)
+            continue
+        joined: list[Message] = []
+        for message in cast(Iterator[Message], run):
+            if joined and _belong_together(joined[-1], message):
+                joined[-1].parts += message.parts
+            else:
+                joined.append(message)
+        written += [jsontext.dumps_well_formed(raw) for m in joined for raw in codec.write(m)]
+    return written
+
+
+def _belong_together(first: Message, second: Message) -> bool:
+    if first.role != second.role or first.raw is not None or second.raw is not None:
+        return False
+    return first.role == "tool" or bool(second.calls() or first.calls())

@@ -1,0 +1,223 @@
+"""OpenAI Chat Completions messages."""
+
+import re
+
+from turnlog.errors import InvalidRequest
+from turnlog.formats.codec import (
+    Codec,
+    blocks,
+    child,
+    file_url,
+    read_content,
+    read_role,
+    string,
+    without,
+    write_content,
+)
+from turnlog.formats.neutral import (
+    CUSTOM_TOOL,
+    FUNCTION,
+    Call,
+    Media,
+    Message,
+    Other,
+    Part,
+    Reasoning,
+    Result,
+    Role,
+    Text,
+)
+from turnlog.jsontext import JsonObject
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+_OWN_BLOCKS = {"image_url", "input_audio", "file"}
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+
+
+class OpenAIChat(Codec):
+    name = "openai-chat"
+    vendor = "openai"
+    call_id = re.compile(r"(?=.*\S).{1,40}", re.DOTALL)
+    accepts_media_in_results = False
+
+    def claims(self, raw: JsonObject) -> bool:
+        return (
+            raw.get("role") in ("tool", "function")
+            or bool(raw.get("tool_calls") or raw.get("function_call"))
+            or any(block["type"] in _OWN_BLOCKS for block in blocks(raw.get("content")))
+        )
+
+    def read(self, raw: JsonObject) -> Message:
+        role = read_role(raw, _ROLES)
+        parts = read_content(raw, "content", _read_block)
+        if role == "tool":
+            return Message(role, [Result(string(raw, "tool_call_id"), parts, raw=raw)], raw)
+        if role == "assistant" and len(raw) > 1 + ("content" in raw):
+            parts = [*_read_reasoning(raw), *parts, *_read_extras(raw), *_read_calls(raw)]
+        return Message(role, parts, raw)
+
+    def tidy(self, raw: JsonObject) -> JsonObject:
+        tidied = without(raw, ("annotations", "parsed", "tool_calls"), keep_null="content")
+        if raw["role"] in ("tool", "function"):
+            tidied["role"] = "tool"
+            tidied["content"] = raw.get("content") or ""
+        elif raw["role"] == "assistant":
+            if calls := _raw_calls(raw):
+                tidied["tool_calls"] = [_tidy_call(call) for call in calls]
+            tidied.pop("function_call", None)
+            if isinstance(raw.get("audio"), dict):
+                tidied["audio"] = {"id": raw["audio"].get("id")}
+            if raw.get("content") == []:
+                tidied["content"] = None
+            if raw.get("refusal") and not tidied.get("content"):
+                tidied["content"] = tidied.pop("refusal")
+        return {**{key: tidied[key] for key in raw if key in tidied}, **tidied}
+
+    def carries(self, part: Part, role: Role) -> bool:
+        if not isinstance(part, Media) or role not in ("user", "tool"):
+            return False
+        if part.kind == "image":
+            return part.url is not None
+        has_id = part.file_id is not None and part.vendor == self.vendor
+        return part.kind == "file" and (has_id or part.inline() is not None)
+
+    def write(self, message: Message) -> list[JsonObject]:
+        if message.role == "tool":
+            return _write_results(message.parts)
+        raw = dict(message.raw or {"role": message.role})
+        content = [part for part in message.parts if _is_content(part, message)]
+        if content or raw.get("content") or message.raw is None:
+            raw["content"] = write_content(content, _write_block) or None
+        if message.role != "assistant":
+            return [raw]
+        if calls := message.calls():
+            raw["tool_calls"] = [_write_call(call) for call in calls]
+        else:
+            raw.pop("tool_calls", None)
+        if not any(isinstance(part, Reasoning) for part in message.parts):
+            for field in _REASONING_FIELDS:
+                if raw.get(field) and isinstance(raw[field], str):
+                    del raw[field]
+        return [raw]
+
+
+def _read_block(block: JsonObject) -> Part:
+    match block["type"]:
+        case "text" | "refusal" as field:
+            return Text(string(block, field), block)
+        case "image_url":
+            image = child(block, "image_url")
+            url, detail = string(image, "url"), string(image, "detail")
+            return Media("image", url or None, detail=detail or None, raw=block)
+        case "file":
+            file = child(block, "file")
+            url = file_url(string(file, "file_data")) or ""
+            file_id, name = string(file, "file_id"), string(file, "filename")
+            return Media("file", url or None, file_id or None, filename=name or None, raw=block)
+        case "input_audio":
+            data = string(child(block, "input_audio"), "data")
+            return Media("audio", f"data:audio;base64,{data}", raw=block)
+    return Other(block)
+
+
+def _read_reasoning(raw: JsonObject) -> list[Part]:
+    texts = [raw[field] for field in _REASONING_FIELDS if isinstance(raw.get(field), str)]
+    return [Reasoning(max(texts, key=len))] if any(texts) else []
+
+
+def _read_extras(raw: JsonObject) -> list[Part]:
+    """Content that stands in a field of its own. Its `raw` is the message itself."""
+    extras: list[Part] = []
+    if refusal := string(raw, "refusal"):
+        extras.append(Text(refusal, raw))
+    if raw.get("audio"):
+        extras.append(Media("audio", raw=raw))
+    return extras
+
+
+def _is_content(part: Part, message: Message) -> bool:
+    return isinstance(part, Text | Media | Other) and (
+        part.raw is None or part.raw is not message.raw
+    )
+
+
+def _raw_calls(raw: JsonObject) -> list[JsonObject]:
+    calls = raw.get("tool_calls") or []
+    if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
+        raise InvalidRequest("`tool_calls` must be a list of objects.")
+    if raw.get("function_call"):  # the deprecated form, which has no id
+        return [*calls, {"id": "", "type": FUNCTION, FUNCTION: child(raw, "function_call")}]
+    return calls
+
+
+def _read_calls(raw: JsonObject) -> list[Call]:
+    return [_read_call(call) for call in _raw_calls(raw)]
+
+
+def _read_call(raw: JsonObject) -> Call:
+    if raw.get("type") == "custom":
+        tool = child(raw, "custom")
+        return Call(
+            string(raw, "id"), string(tool, "name"), string(tool, "input"), CUSTOM_TOOL, raw
+        )
+    if raw.get("type") not in (None, FUNCTION):
+        return Call(string(raw, "id"), "", raw, string(raw, "type"), raw)
+    function = child(raw, FUNCTION)
+    return Call(string(raw, "id"), string(function, "name"), function.get("arguments"), raw=raw)
+
+
+def _tidy_call(raw: JsonObject) -> JsonObject:
+    tidied = without(raw, ("index",))
+    if tidied.setdefault("type", FUNCTION) == FUNCTION:
+        tidied[FUNCTION] = without(raw[FUNCTION], ("parsed_arguments",))
+    return tidied
+
+
+def _write_call(call: Call) -> JsonObject:
+    raw = {**(call.raw or {"id": "", "type": FUNCTION, FUNCTION: {}}), "id": call.id}
+    if call.kind == FUNCTION:
+        raw[FUNCTION] = {**raw[FUNCTION], "name": call.name, "arguments": call.arguments_text()}
+    return raw
+
+
+def _write_results(parts: list[Part]) -> list[JsonObject]:
+    """A tool message holds only text, so all else follows in a user message."""
+    written: list[JsonObject] = []
+    rest: list[Part] = []
+    for part in parts:
+        if not isinstance(part, Result):
+            rest.append(part)
+            continue
+        rest += [inner for inner in part.content if isinstance(inner, Media)]
+        text: list[Part] = [inner for inner in part.content if not isinstance(inner, Media)]
+        content = write_content(text, _write_block)
+        written.append(
+            {**(part.raw or {"role": "tool"}), "tool_call_id": part.id, "content": content}
+        )
+    if rest:
+        written.append({"role": "user", "content": write_content(rest, _write_block)})
+    return written
+
+
+def _write_block(part: Part) -> JsonObject:
+    if part.raw is not None:
+        return part.raw
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    assert isinstance(part, Media)
+    if part.kind == "image":
+        detail = part.detail if part.detail in ("low", "high", "auto") else None
+        return {"type": "image_url", "image_url": without({"url": part.url, "detail": detail})}
+    if part.inline() is None:
+        return {"type": "file", "file": {"file_id": part.file_id}}
+    return {
+        "type": "file",
+        "file": {"filename": part.filename or "file.pdf", "file_data": part.url},
+    }

@@ -1,0 +1,91 @@
+"""Token counts, by tiktoken's o200k_base, from the vocabulary that ships with the package."""
+
+from base64 import b64decode
+from functools import cache
+from importlib.resources import files
+
+import tiktoken
+
+from turnlog.formats.media import UNKNOWN_IMAGE_TOKENS, media_tokens
+from turnlog.formats.neutral import (
+    CUSTOM_TOOL,
+    FUNCTION,
+    Call,
+    Media,
+    Other,
+    Part,
+    Reasoning,
+    Result,
+    Text,
+    Vendor,
+)
+from turnlog.formats.text import is_base64, leaves
+
+FRAME = 4  # what a provider adds around a message, a call or a result
+_SEALED_CHARS_PER_TOKEN = 6
+_PIECE = 32_768  # a longer run of one character can make tiktoken panic
+
+# How o200k_base splits text before it merges bytes; a test holds this to tiktoken's own.
+_LEAD, _TAIL = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+SPLIT_PATTERN = (
+    rf"{_LEAD}{_UPPER}*{_LOWER}+{_TAIL}|{_LEAD}{_UPPER}+{_LOWER}*{_TAIL}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+@cache
+def encoding() -> tiktoken.Encoding:
+    lines = files(__package__).joinpath("o200k_base.tiktoken").read_bytes().splitlines()
+    ranks = {b64decode(token): int(rank) for token, rank in map(bytes.split, lines)}
+    return tiktoken.Encoding(
+        "o200k_base",
+        pat_str=SPLIT_PATTERN,
+        mergeable_ranks=ranks,
+        special_tokens={"<|endoftext|>": 199_999},
+    )
+
+
+def count(text: str) -> int:
+    encode = encoding().encode_ordinary
+    if len(text) <= _PIECE:
+        return len(encode(text))
+    return sum(len(encode(text[at : at + _PIECE])) for at in range(0, len(text), _PIECE))
+
+
+def part_tokens(part: Part, vendor: Vendor) -> int:
+    match part:
+        case Text():
+            return count(part.text)
+        case Call() if part.kind in (FUNCTION, CUSTOM_TOOL):
+            return FRAME + count(part.name) + count(part.arguments_text())
+        case Result():
+            return FRAME + parts_tokens(part.content, vendor)
+        case Media():
+            return media_tokens(part, vendor)
+        case Reasoning():
+            return max(count(part.text), len(part.sealed) // _SEALED_CHARS_PER_TOKEN)
+        case Other() | Call():
+            return sum(_leaf_tokens(key, text) for key, text in leaves(part.raw))
+
+
+def parts_tokens(parts: list[Part], vendor: Vendor) -> int:
+    return sum([part_tokens(part, vendor) for part in parts])
+
+
+def _leaf_tokens(key: str, text: str) -> int:
+    if not is_base64(text):
+        return 2 + count(text)
+    sealed = len(text) // _SEALED_CHARS_PER_TOKEN
+    return sealed if key.startswith("encrypted") else min(sealed, UNKNOWN_IMAGE_TOKENS)
+
+
+def shorten(text: str, limit: int, marker: str) -> str:
+    """Both ends of a text around `marker`, in at most `limit` tokens; at worst the marker alone."""
+    keep = min(len(text) // 2, limit * 4)
+    while keep:
+        preview = f"{text[:keep]}\n{marker}\n{text[-keep:]}"
+        if (tokens := count(preview)) <= limit:
+            return preview
+        keep = int(keep * limit / tokens * 0.98)
+    return marker
