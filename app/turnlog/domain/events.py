@@ -1,0 +1,98 @@
+"""Events: as callers send them, as they go into the log, and as they come out."""
+
+from datetime import datetime
+from typing import Annotated, Any, Self
+
+from msgspec import Struct
+from pydantic import Field, model_validator
+
+from turnlog.domain.fields import FreeObject, Id, Input, Time
+from turnlog.domain.outline import Outline
+
+MESSAGE, COMPACTION, REWIND = "MESSAGE", "COMPACTION", "REWIND"
+
+EventType = Annotated[str, Field(pattern=r"^[A-Z0-9_.]{1,64}$")]
+
+
+class EventInput(Input):
+    """One event to append."""
+
+    id: Id | None = None
+    """Unique among the tenant's events. Sending it again with the same content is a replay."""
+    type: EventType | None = None
+    """`MESSAGE` when absent."""
+    timestamp: Time | None = None
+    """Now when absent. It never decides the order."""
+    message: FreeObject | None = None
+    """The provider's own JSON, for a `MESSAGE`."""
+    payload: Any = None
+    """Any JSON, for every other type."""
+    metadata: FreeObject | None = None
+    pinned: bool | None = None
+    """Keeps a user message in every prompt and through every compaction."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.type in (COMPACTION, REWIND):
+            raise ValueError(f"only the service writes events of `type` {self.type}")
+        if self.type in (None, MESSAGE):
+            if self.message is None or self.payload is not None:
+                raise ValueError(
+                    "a MESSAGE carries `message`; for a `payload`, name another `type`"
+                )
+        elif self.payload is None or self.message is not None:
+            raise ValueError(f"an event of type {self.type} carries `payload`, and no `message`")
+        return self
+
+
+class Totals(Struct, frozen=True):
+    """Running sums over the events that lead to a version. A rewind winds them back too."""
+
+    messages: int = 0
+    turns: int = 0
+    tokens: int = 0
+    lean_tokens: int = 0  # the least that the messages can take in a prompt
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(
+            self.messages + other.messages,
+            self.turns + other.turns,
+            self.tokens + other.tokens,
+            self.lean_tokens + other.lean_tokens,
+        )
+
+    def __sub__(self, other: "Totals") -> "Totals":
+        return self + Totals(-other.messages, -other.turns, -other.tokens, -other.lean_tokens)
+
+
+class NewEvent(Struct):
+    """An event that is ready to be written. `intake` makes these."""
+
+    id: str
+    type: str
+    body: bytes  # the message or the payload, as JSON
+    timestamp: datetime | None = None
+    metadata: bytes | None = None
+    outline: Outline | None = None
+    tokens: int = 0
+    weight: Totals = Totals()
+    stub: bytes | None = None  # the message without its long tool outputs
+    text: str = ""  # what a search looks at
+    folded: str | None = None  # that text in one case, where ASCII's lower case is not enough
+
+
+class Excerpt(Struct):
+    """As much of a stored event as it takes to list bare messages."""
+
+    place: int  # orders a list: `seq`, but negative for what a boundary moved to the front
+    outline: Outline | None
+    body: bytes
+
+
+class Event(Excerpt):
+    seq: int
+    id: str
+    type: str
+    timestamp: datetime
+    metadata: bytes | None
+    tokens: int

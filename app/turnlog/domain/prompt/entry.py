@@ -1,0 +1,90 @@
+"""A message on its way into a prompt. It stays unparsed bytes until something has to change."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from turnlog import jsontext
+from turnlog.domain.outline import Outline, outline_of
+from turnlog.formats import CODECS
+from turnlog.formats.codec import Codec
+from turnlog.formats.mending import Mending, is_empty
+from turnlog.formats.neutral import Message, Part
+from turnlog.formats.tokens import part_tokens
+
+LANDMARK = -1  # the `offset` of an entry that was read wherever it stands in the view
+
+
+class Entry(Struct):
+    seq: int
+    outline: Outline
+    tokens: int
+    offset: int  # the running total of tokens before it
+    body: bytes
+    is_stub: bool = False  # `body` lacks the long tool outputs
+    draft: Message | None = None  # what is sent in place of `body`
+    repairs: tuple[str, ...] = ()
+    dropped: bool = False
+
+    @property
+    def codec(self) -> Codec:
+        return CODECS[self.outline.format]
+
+    def open(self) -> Message:
+        """The message, to be edited in place."""
+        if self.draft is None:
+            self.draft = self.codec.read(jsontext.loads(self.body))
+            if answers := self.outline.answers:
+                for result, answer in zip(self.draft.results(), answers, strict=True):
+                    result.tokens = answer.tokens
+        return self.draft
+
+    def note(self, repair: str) -> None:
+        if repair not in self.repairs:
+            self.repairs += (repair,)
+
+    def drop(self, repair: str) -> None:
+        self.note(repair)
+        self.dropped = True
+
+    def mend(self, target: Codec) -> None:
+        """Make it a message that `target` takes, whatever surrounds it."""
+        mending = Mending(self.codec, target)
+        converted = self.outline.format != target.name
+        self.draft = mending.mend(self.open())
+        self.tokens += mending.tokens
+        for repair in mending.repairs:
+            self.note(repair)
+        if self.outline.flawed and jsontext.has_half_surrogate(self.body):
+            self.note("half_surrogate")
+        if is_empty(self.draft, target):
+            self.dropped = True
+            self.repairs = self.repairs or ("empty_message",)
+        elif converted and not mending.repairs and not mending.tokens:
+            self.outline = replace(self.outline, format=target.name, item_id=None)
+        else:
+            self._outline_again(target)
+
+    def remove_parts(self, unwanted: Callable[[Part], bool], repair: str) -> None:
+        message = self.open()
+        self.tokens -= sum(part_tokens(p, self.codec.vendor) for p in message.parts if unwanted(p))
+        message.parts = [part for part in message.parts if not unwanted(part)]
+        self.note(repair)
+        self.dropped = not message.parts
+        self._outline_again(self.codec)
+
+    def piece(self, parts: list[Part], tokens: int) -> "Entry":
+        """Some of this message's results, or what stands in for them, as a message."""
+        draft = Message("tool", parts)
+        outline = replace(
+            outline_of(draft, self.codec, 0),
+            item_id=self.outline.item_id if self.outline.answers else None,
+        )
+        return Entry(self.seq, outline, tokens, self.offset, b"", self.is_stub, draft)
+
+    def _outline_again(self, codec: Codec) -> None:
+        old = self.outline
+        self.outline = outline_of(
+            self.open(), codec, old.reasoning, pinned=old.pinned, synthetic=old.synthetic
+        )

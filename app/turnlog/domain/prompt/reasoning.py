@@ -1,0 +1,73 @@
+"""Reasoning is sent whole and with what it belongs to, or not at all."""
+
+from turnlog.domain.prompt.entry import Entry
+from turnlog.domain.turns import round_starts
+from turnlog.formats.neutral import Reasoning
+
+
+def drop_reasoning(entries: list[Entry]) -> None:
+    """The items that followed it lose their ids, by which the provider would ask for it."""
+    orphaned = False
+    for entry in entries:
+        if entry.outline.role != "assistant":
+            orphaned = False
+        elif entry.outline.reasoning:
+            entry.remove_parts(lambda part: isinstance(part, Reasoning), "dropped_reasoning")
+            orphaned = True
+        elif orphaned and entry.outline.item_id and not entry.outline.opaque:
+            _remove_item_id(entry)
+
+
+def drop_lone_reasoning(entries: list[Entry]) -> None:
+    """Reasoning that no part of its reply follows."""
+    followed = False
+    for entry in reversed(entries):
+        if entry.dropped:
+            continue
+        if not entry.outline.only_reasoning:
+            followed = entry.outline.role == "assistant"
+        elif not (followed and entry.codec.splits_replies):
+            entry.drop("dropped_reasoning")
+
+
+def asked_at(entries: list[Entry]) -> dict[int, int]:
+    """For each message with reasoning, the last `seq` that the prompt behind it can have held."""
+    asked: dict[int, int] = {}
+    latest = 0
+    for entry in entries:
+        if entry.outline.role != "assistant":
+            latest = entry.seq
+        elif entry.outline.reasoning:
+            asked[entry.seq] = min(latest, entry.seq)
+    return asked
+
+
+def resolve_repeated_items(entries: list[Entry]) -> None:
+    """A request may hold an item's id only once."""
+    ids = [entry.outline.item_id for entry in entries if entry.outline.item_id]
+    if len(ids) == len(set(ids)):
+        return
+    seen: set[str] = set()
+    starts = round_starts([entry.outline for entry in entries])
+    for start, end in zip([0, *starts], [*starts, len(entries)], strict=True):
+        repeated: list[Entry] = []
+        for entry in entries[start:end]:
+            if entry.outline.item_id in seen:
+                repeated.append(entry)
+            elif entry.outline.item_id:
+                seen.add(entry.outline.item_id)
+        if any(entry.outline.role == "assistant" for entry in repeated):
+            drop_reasoning(entries[start:end])
+        for entry in repeated:
+            if entry.outline.opaque:
+                entry.drop("repeated_item")
+            elif not entry.dropped:
+                _remove_item_id(entry)
+
+
+def _remove_item_id(entry: Entry) -> None:
+    message = entry.open()
+    for raw in (message.raw, *(part.raw for part in message.parts)):
+        if raw is not None:
+            raw.pop("id", None)
+    entry.note("removed_item_id")

@@ -1,0 +1,62 @@
+"""The system text: the request's, then the latest stored one."""
+
+from functools import lru_cache
+
+from turnlog import jsontext
+from turnlog.domain.events import NewEvent
+from turnlog.domain.intake import new_message
+from turnlog.domain.prompt.entry import LANDMARK, Entry
+from turnlog.errors import InvalidRequest
+from turnlog.formats.codec import Codec
+from turnlog.formats.neutral import Format, Text, text_of
+from turnlog.jsontext import JsonObject
+
+REQUEST_SEQ = 0
+_CACHED_CHARS = 100_000
+
+
+def system_entries(
+    sent: str | list[JsonObject] | None, entries: list[Entry], target: Codec
+) -> list[Entry]:
+    """Marks the stored system messages among `entries` that are not sent."""
+    system = [_request_entry(sent, target)] if sent else []
+    if stored := [entry for entry in entries if entry.outline.is_instructions]:
+        for older in stored[:-1]:
+            older.drop("superseded_system")
+        latest = stored[-1]
+        if system and _text(system[0]) == _text(latest):
+            latest.dropped = True
+        else:
+            if any(not e.outline.is_instructions for e in entries[: entries.index(latest)]):
+                latest.note("moved_system")
+            system.append(latest)
+    for entry in system:
+        if entry.outline.flawed or entry.outline.format != target.name:
+            entry.mend(target)
+        if target.system_apart and not all(isinstance(p, Text) for p in entry.open().parts):
+            entry.remove_parts(lambda part: not isinstance(part, Text), "unconvertible")
+    return [entry for entry in system if not entry.dropped]
+
+
+def _text(entry: Entry) -> str:
+    return text_of(entry.codec.read(jsontext.loads(entry.body)).parts)
+
+
+def _request_entry(sent: str | list[JsonObject], target: Codec) -> Entry:
+    if isinstance(sent, str):
+        count = _count_once if len(sent) <= _CACHED_CHARS else _count
+        event = count(sent, target.name)
+    elif all(block.get("type") == "text" and isinstance(block.get("text"), str) for block in sent):
+        event = _count(sent, "anthropic")
+    else:
+        raise InvalidRequest('system: send a string, or a list of {"type": "text", "text": …}.')
+    assert event.outline is not None
+    return Entry(REQUEST_SEQ, event.outline, event.tokens, LANDMARK, event.body)
+
+
+def _count(content: str | list[JsonObject], format: Format) -> NewEvent:
+    return new_message("", {"role": "system", "content": content}, format)
+
+
+# An agent sends the same long text with every call.
+_count_once = lru_cache(maxsize=64)(_count)

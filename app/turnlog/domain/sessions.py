@@ -1,0 +1,129 @@
+"""Sessions, and what callers may set on them."""
+
+from datetime import datetime
+from hashlib import blake2b
+from typing import Annotated, NamedTuple, Self
+from uuid import UUID
+
+from msgspec import Struct
+from pydantic import AfterValidator, model_validator
+
+from turnlog import jsontext
+from turnlog.domain.fields import FreeObject, Input, Seconds
+from turnlog.domain.policy import Policy
+from turnlog.errors import PrincipalMismatch
+from turnlog.jsontext import JsonObject
+
+PRINCIPAL = "principal_name"
+
+
+def _check_principal(metadata: JsonObject) -> JsonObject:
+    name = metadata.get(PRINCIPAL)
+    if name is not None and not (isinstance(name, str) and name.strip()):
+        raise ValueError(f"`{PRINCIPAL}` must be a string that is not blank")
+    return metadata
+
+
+SessionMetadata = Annotated[FreeObject, AfterValidator(_check_principal)]
+
+
+class Expiry(NamedTuple):
+    seconds: int | None  # from now; None for never
+    idle: bool = False
+
+
+class SessionOptions(Input):
+    """What can be set on a session."""
+
+    ttl_seconds: Seconds | None = None
+    """The session ends this long from now."""
+    idle_ttl_seconds: Seconds | None = None
+    """The session ends this long after its last append."""
+    never_expires: bool | None = None
+    metadata: SessionMetadata | None = None
+    """Free JSON. `principal_name` names the owner, and cannot change once set."""
+    allow_system_messages: bool | None = None
+    compaction: Policy | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.at_most_one_of("ttl_seconds", "idle_ttl_seconds")
+        if self.never_expires:
+            self.at_most_one_of("never_expires", "ttl_seconds", "idle_ttl_seconds")
+        return self
+
+    @property
+    def principal(self) -> str | None:
+        return (self.metadata or {}).get(PRINCIPAL)
+
+    def expiry(self, default_idle_seconds: int) -> Expiry:
+        if self.never_expires:
+            return Expiry(None)
+        if self.ttl_seconds is not None:
+            return Expiry(self.ttl_seconds)
+        return Expiry(self.idle_ttl_seconds or default_idle_seconds, idle=True)
+
+
+class NewSession(Struct, frozen=True):
+    id: str
+    expiry: Expiry
+    metadata: JsonObject
+    allow_system_messages: bool
+    compaction: bytes | None
+    forked_from: bytes | None = None
+
+
+class Session(Struct, frozen=True):
+    key: int  # tells a session from an earlier one with the same id
+    id: str
+    created_at: datetime
+    expires_at: datetime | None
+    idle_ttl_seconds: int | None
+    metadata: bytes
+    version: int
+    written_version: int  # the last event that a caller wrote
+    allow_system_messages: bool
+    compaction: bytes | None
+    last_compaction: bytes | None
+    forked_from: bytes | None
+    expired: bool
+
+    @property
+    def principal(self) -> str | None:
+        principal: str | None = jsontext.loads(self.metadata).get(PRINCIPAL)
+        return principal
+
+    def check_principal(self, principal: str | None) -> None:
+        if principal is not None and self.principal not in (None, principal):
+            raise PrincipalMismatch(self.id)
+
+    def is_at(self, expected_version: int) -> bool:
+        return self.written_version <= expected_version <= self.version
+
+
+def merge_metadata(
+    session: Session, changes: JsonObject | None, *, may_change_principal: bool = False
+) -> JsonObject:
+    """Merged by key, where null removes. Null for the whole leaves only the principal."""
+    stored = jsontext.loads(session.metadata)
+    if changes is None:
+        changes = dict.fromkeys(stored.keys() - {PRINCIPAL})
+    principal = stored.get(PRINCIPAL)
+    if principal not in (None, changes.get(PRINCIPAL, principal)) and not may_change_principal:
+        raise PrincipalMismatch(session.id)
+    merged = stored | changes
+    return {key: value for key, value in merged.items() if key not in changes or value is not None}
+
+
+def label(tenant: str, key: str, value: str) -> UUID:
+    """A metadata entry as a fixed-size index key, whatever its length and characters."""
+    return UUID(bytes=blake2b(jsontext.dumps([tenant, key, value]), digest_size=16).digest())
+
+
+def labels(tenant: str, metadata: JsonObject) -> list[UUID]:
+    """Strings, numbers and booleans can be filtered on, as they are written in JSON."""
+    return [
+        label(tenant, key, value if isinstance(value, str) else jsontext.dumps(value).decode())
+        for key, value in metadata.items()
+        if value is not None and not isinstance(value, dict | list)
+    ]
