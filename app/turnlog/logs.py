@@ -1,0 +1,39 @@
+"""Logs as JSON, one object a line. They never hold a message's text or a key."""
+
+import json
+import logging
+import traceback
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+request_id: ContextVar[bytes] = ContextVar("request_id", default=b"")
+
+_STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "color_message"}
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **{name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS},
+        }
+        if current := request_id.get():
+            fields["request_id"] = current.decode()
+        if record.exc_info and (error := record.exc_info[1]):
+            # The text of an exception can quote the data that caused it. Its type and place cannot.
+            fields["error"] = type(error).__name__
+            frames = traceback.extract_tb(error.__traceback__)
+            fields["traceback"] = [f"{f.filename}:{f.lineno} in {f.name}" for f in frames]
+        return json.dumps(fields, default=str)
+
+
+LOG_CONFIG = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": JsonFormatter}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"turnlog": {"level": "INFO"}, "uvicorn.error": {"level": "INFO"}},
+}

@@ -1,0 +1,187 @@
+"""The TURNLOG_* settings, read from the environment and `.env` and checked at start."""
+
+import os
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self, cast, get_args
+
+from dotenv import dotenv_values
+from pydantic import AfterValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from turnlog.domain.fields import Seconds, Size, describe
+from turnlog.domain.policy import Policy
+from turnlog.errors import StartupError
+
+PREFIX = "TURNLOG_"
+DEFAULT_TENANT = "default"
+_CLIENT_SETTINGS = ("URL", "API_KEY")
+
+Scope = Literal["read", "write", "sweep"]
+
+
+class Grant(NamedTuple):
+    tenant: str
+    key: str
+    scope: Scope
+
+
+def _starts_with(*schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        if not url.startswith(schemes):
+            raise ValueError(f"must start with {' or '.join(schemes)}")
+        return url
+
+    return AfterValidator(check)
+
+
+HttpUrl = Annotated[str, _starts_with("http://", "https://")]
+DatabaseUrl = Annotated[str, _starts_with("postgresql://", "postgres://")]
+Duration = Annotated[float, Field(gt=0)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX,
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        use_attribute_docstrings=True,
+    )
+
+    database_url: DatabaseUrl | None = Field(None, repr=False)
+    """The PostgreSQL to use. Without it, `turnlog serve` runs a private one."""
+    database_pool_size: Size = 16
+    """Connections for each worker."""
+    database_timeout_seconds: Duration = 30
+    """How long a statement may take."""
+    database_prepared_statements: bool = True
+    """Turn off behind a pooler that does not support them."""
+    embedded: bool = True
+    """Whether a private PostgreSQL may stand in for a missing database URL."""
+    data_dir: Path | None = None
+    """Where the private PostgreSQL keeps its data."""
+    postgres_bin: Path | None = None
+    """A folder of installed PostgreSQL programs, so that none are downloaded."""
+
+    api_keys: SecretStr | None = None
+    """Comma-separated `tenant:key` or `tenant:key:scope`."""
+    api_keys_file: Path | None = None
+    """A file of the same, separated by commas or lines."""
+    allow_anonymous: bool = False
+    """Lets a service without keys listen beyond loopback."""
+    allowed_hosts: str = ""
+    """Comma-separated names, besides loopback's, that a service without keys answers to."""
+
+    default_ttl_seconds: Seconds = 60 * 86_400
+    """How long a session that sets no expiry lives after its last append."""
+    allow_system_messages: bool = False
+    """Whether new sessions store system messages."""
+    token_budget: Size = 100_000
+    """The budget of a prompt that names none."""
+    compaction: Policy | None = None
+    """The policy, as JSON, of sessions that have none."""
+
+    llm_url: HttpUrl | None = Field(None, repr=False)
+    """The summarizer's base URL, such as `http://localhost:11434/v1`."""
+    llm_model: str | None = None
+    """The summarizer's model."""
+    llm_api_key: SecretStr | None = None
+    """The summarizer's key."""
+    llm_api: Literal["openai", "anthropic"] = "openai"
+    """The summarizer's protocol."""
+    llm_input_tokens: Annotated[int, Field(ge=1_000)] = 32_000
+    """The most that one summarizer call is sent. More is folded in pieces."""
+    llm_output_tokens: Size = 4_096
+    """The most that one summarizer call may write, reasoning included."""
+    llm_timeout_seconds: Duration = 120
+    """How long one attempt of a summarizer call may take."""
+
+    gateway_url: HttpUrl | None = Field(None, repr=False)
+    """The OpenAI-compatible base URL that the gateway forwards to."""
+    gateway_api_key: SecretStr | None = None
+    """The key that the gateway sends there."""
+    gateway_timeout_seconds: Duration = 600
+    """How long the gateway waits for the model's next byte."""
+
+    max_body_bytes: Size = 32 * 1024 * 1024
+    """The largest request body; in an import, the longest line."""
+    max_events_per_append: Size = 1_000
+    """The most events in one append."""
+    max_json_depth: Annotated[int, Field(ge=8, le=256)] = 128
+    """How deep a request's JSON may be nested."""
+    max_metadata_bytes: Size = 64 * 1024
+    """The largest metadata of a session or an event."""
+    max_waiting_requests: Size = 512
+    """How many requests of a worker may wait for a connection before more get a 503."""
+    search_timeout_seconds: Duration = 2
+    """How long a search by pattern may take."""
+    access_log: bool = False
+    """Logs every request, and not only failed ones."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        policy = self.compaction
+        if policy and policy.summarize and policy.enabled is not False:
+            model = self.llm_model or (policy.summarizer and policy.summarizer.model)
+            if not (self.llm_url and model):
+                raise ValueError(
+                    "TURNLOG_COMPACTION summarizes: set TURNLOG_LLM_URL and TURNLOG_LLM_MODEL"
+                )
+        return self
+
+    def grants(self) -> list[Grant]:
+        """Empty only when neither setting is present: a blank list must not open the service."""
+        if self.api_keys is None and self.api_keys_file is None:
+            return []
+        text = self.api_keys.get_secret_value() if self.api_keys else ""
+        if self.api_keys_file:
+            try:
+                text += "\n" + self.api_keys_file.read_text("utf-8-sig")
+            except (OSError, UnicodeError) as error:
+                raise StartupError(f"TURNLOG_API_KEYS_FILE cannot be read: {error}") from None
+        lines = [line for line in text.splitlines() if not line.lstrip().startswith("#")]
+        entries = [entry.strip() for line in lines for entry in line.split(",") if entry.strip()]
+        grants = [_grant(entry, number) for number, entry in enumerate(entries, 1)]
+        if not grants:
+            raise StartupError("TURNLOG_API_KEYS or its file is set, but holds no key.")
+        if len({grant.key for grant in grants}) < len(grants):
+            raise StartupError("TURNLOG_API_KEYS: a key is listed twice. Give each entry its own.")
+        return grants
+
+
+def _grant(entry: str, number: int) -> Grant:
+    tenant, key, scope, *rest = [*map(str.strip, entry.split(":")), "write", ""]
+    if ":" not in entry or not tenant or not key or scope not in get_args(Scope) or len(rest) > 2:
+        raise StartupError(
+            f"TURNLOG_API_KEYS: entry {number} must be tenant:key or tenant:key:scope, with "
+            "scope read, write or sweep."
+        )
+    return Grant(tenant, key, cast(Scope, scope))
+
+
+def load_settings() -> Settings:
+    try:
+        _refuse_near_misses([*os.environ, *dotenv_values(".env", encoding="utf-8-sig")])
+        settings = Settings()
+    except ValidationError as error:
+        raise StartupError(describe(error, lambda name: PREFIX + name.upper())) from None
+    except SettingsError:
+        raise StartupError("TURNLOG_COMPACTION must be a JSON object.") from None
+    except UnicodeError:
+        raise StartupError("`.env` is not UTF-8. Save it as that.") from None
+    settings.grants()
+    return settings
+
+
+def _refuse_near_misses(names: list[str]) -> None:
+    """A misspelt name would silently leave the default in force. Others may be anyone's."""
+    known = [*map(str.upper, Settings.model_fields), *_CLIENT_SETTINGS]
+    for name in names:
+        suffix = name.upper().removeprefix(PREFIX)
+        if not name.upper().startswith(PREFIX) or suffix in known:
+            continue
+        if close := get_close_matches(suffix, known, n=2, cutoff=0.66):
+            meant = " or ".join(PREFIX + match for match in close)
+            raise StartupError(f"{name} is not a setting. Did you mean {meant}?")

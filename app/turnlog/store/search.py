@@ -1,0 +1,7 @@
+"""Searches across sessions."""
+
+from turnlog.store.repository import Repository
+
+
+class SearchRepository(Repository):
+    pass
