@@ -1,0 +1,1 @@
+"""The HTTP interface. Routers translate: they take a request apart and call a service."""

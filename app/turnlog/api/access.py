@@ -1,0 +1,79 @@
+"""Who is calling. This is the one place where a request becomes a tenant."""
+
+from hashlib import sha256
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from turnlog.errors import Forbidden, Unauthorized
+from turnlog.service.context import Context
+from turnlog.service.runtime import Runtime
+from turnlog.settings import DEFAULT_TENANT, Scope
+
+_MAY: dict[Scope, tuple[Scope, ...]] = {
+    "read": ("read",),
+    "write": ("read", "write", "sweep"),
+    "sweep": ("sweep",),
+}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def require(held: Scope, needed: Scope) -> None:
+    if needed not in _MAY[held]:
+        raise Forbidden(f"This needs a key with the scope `{needed}`, and yours has `{held}`.")
+
+
+class Access:
+    def __init__(self, runtime: Runtime) -> None:
+        grants = runtime.settings.grants()
+        contexts = {grant.tenant: runtime.context(grant.tenant) for grant in grants}
+        # Looked up by digest, so that the time taken tells nothing about a key.
+        self._keys = {
+            sha256(grant.key.encode()).digest(): (contexts[grant.tenant], grant.scope)
+            for grant in grants
+        }
+        self._anonymous = None if grants else runtime.context(DEFAULT_TENANT)
+        names = runtime.settings.allowed_hosts.lower().split(",")
+        self._hosts = {_host_name(f"//{name.strip()}") for name in names if name.strip()}
+
+    def identify(self, headers: dict[bytes, bytes]) -> tuple[Context, Scope]:
+        if self._anonymous is not None:
+            self.check_site(headers)
+            return self._anonymous, "write"
+        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+        found = self._keys.get(sha256(key.strip()).digest())
+        if found is None or scheme.lower() != b"bearer":
+            raise Unauthorized("Send a valid API key as `Authorization: Bearer KEY`.")
+        return found
+
+    def check_site(self, headers: dict[bytes, bytes]) -> None:
+        """Without keys, only these checks keep a web page from using the service."""
+        if self._anonymous is None or "*" in self._hosts:
+            return
+        host = headers.get(b"host", b"localhost").decode("latin-1")
+        name = _host_name(f"//{host}")
+        if not is_loopback(name) and name not in self._hosts:
+            raise Forbidden(_foreign("Host"))
+        if (origin := headers.get(b"origin")) is not None:
+            page = origin.decode("latin-1")
+            if page.partition("://")[2] != host and _host_name(page) not in self._hosts:
+                raise Forbidden(_foreign("Origin"))
+
+
+def _host_name(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or "?"
+    except ValueError:
+        return "?"
+
+
+def _foreign(header: str) -> str:
+    return (
+        f"A service without API keys refuses a foreign {header} header. Add the name to "
+        "TURNLOG_ALLOWED_HOSTS, or set TURNLOG_API_KEYS."
+    )

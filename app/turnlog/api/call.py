@@ -1,0 +1,77 @@
+"""What an endpoint can ask for in its signature, besides `query` and `body`."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import Header, Path, Security
+from fastapi.security import HTTPBearer
+from starlette.types import Receive
+
+from turnlog.api.access import require
+from turnlog.domain.fields import Id
+from turnlog.errors import TooLarge
+from turnlog.service.context import Context
+from turnlog.settings import Scope
+
+
+class ClientGone(Exception):
+    pass
+
+
+class Call:
+    """One request, from a caller who has been let in."""
+
+    __slots__ = ("ctx", "headers", "receive", "scope", "size")
+
+    def __init__(
+        self, ctx: Context, scope: Scope, headers: dict[bytes, bytes], receive: Receive
+    ) -> None:
+        self.ctx, self.scope, self.headers, self.receive = ctx, scope, headers, receive
+        self.size = 0  # of the body, once it is read
+
+    def require(self, scope: Scope) -> None:
+        require(self.scope, scope)
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        """The body as it arrives, without a limit: for an endpoint that sets its own."""
+        more = True
+        while more:
+            chunk, more = await self._next_chunk()
+            yield chunk
+
+    async def read_body(self) -> bytes:
+        limit = self.ctx.settings.max_body_bytes
+        chunks: list[bytes] = []
+        more, declared = True, int(self.headers.get(b"content-length", 0))
+        while more and max(self.size, declared) <= limit:
+            chunk, more = await self._next_chunk()
+            chunks.append(chunk)
+            self.size += len(chunk)
+        if max(self.size, declared) > limit:
+            raise TooLarge(f"The body is over {limit} bytes (TURNLOG_MAX_BODY_BYTES).")
+        return b"".join(chunks)
+
+    async def _next_chunk(self) -> tuple[bytes, bool]:
+        message = await self.receive()
+        if message["type"] != "http.request":
+            raise ClientGone
+        return message.get("body", b""), message.get("more_body", False)
+
+
+_bearer = HTTPBearer(scheme_name="apiKey", description="Needed when the service has keys.")
+
+# The scope that an endpoint needs is the type of its `call`.
+Reader = Annotated[Call, Security(_bearer, scopes=["read"])]
+Writer = Annotated[Call, Security(_bearer, scopes=["write"])]
+Sweeper = Annotated[Call, Security(_bearer, scopes=["sweep"])]
+
+SessionId = Annotated[Id, Path(examples=["support-42"])]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=255,
+        description="Sending the request again with the same key writes nothing more.",
+    ),
+]

@@ -1,0 +1,5 @@
+"""The inspector: a read-only page on the public API."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

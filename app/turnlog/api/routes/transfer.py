@@ -1,0 +1,5 @@
+"""Export and import."""
+
+from turnlog.api.contract import new_router
+
+router = new_router("History")

@@ -1,0 +1,1 @@
+"""The use cases. Each takes the `Context` of one tenant."""

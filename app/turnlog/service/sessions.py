@@ -1,0 +1,146 @@
+"""Creates, finds, changes and removes sessions."""
+
+from datetime import datetime
+from itertools import accumulate
+from uuid import uuid4
+
+from turnlog.domain.intake import encode_metadata
+from turnlog.domain.policy import Policy
+from turnlog.domain.sessions import NewSession, Session, SessionOptions, merge_metadata
+from turnlog.errors import SessionExists, SessionExpired, SessionNotFound
+from turnlog.service import cursors
+from turnlog.service.context import Context
+from turnlog.service.summaries import summarizer_for
+from turnlog.store import Store
+
+_SWEEP_SESSIONS = 500
+_SWEEP_EVENTS = 50_000
+
+
+def new_session(ctx: Context, session_id: str | None, options: SessionOptions) -> NewSession:
+    settings, metadata = ctx.settings, options.metadata or {}
+    encode_metadata(metadata, settings.max_metadata_bytes)
+    allowed = options.allow_system_messages
+    return NewSession(
+        session_id or str(uuid4()),
+        options.expiry(settings.default_ttl_seconds),
+        metadata,
+        settings.allow_system_messages if allowed is None else allowed,
+        _encode_policy(ctx, options.compaction),
+    )
+
+
+def _encode_policy(ctx: Context, policy: Policy | None) -> bytes | None:
+    if policy is None:
+        return None
+    if policy.summarize and policy.enabled is not False:
+        summarizer_for(ctx, policy.summarizer)  # refuse now what would only ever fail later
+    return policy.encode()
+
+
+def live(session: Session | None, session_id: str) -> Session:
+    if session is None:
+        raise SessionNotFound(session_id)
+    if session.expired:
+        raise SessionExpired(session_id)
+    return session
+
+
+async def get_session(store: Store, session_id: str, *, lock: bool = False) -> Session:
+    return live(await store.sessions.find(session_id, lock=lock), session_id)
+
+
+async def insert_session(
+    store: Store, new: NewSession, *, exist_ok: bool = False
+) -> tuple[Session, bool]:
+    """The session, and whether this call created it."""
+    while True:  # again only if the holder of the id was deleted between the two statements
+        if created := await store.sessions.create(new):
+            return created, True
+        if stored := await store.sessions.find(new.id):
+            live(stored, new.id)
+            if not exist_ok:
+                raise SessionExists(
+                    f"Session {new.id!r} exists. Choose another id, or find-or-create it with "
+                    "`exist_ok: true`."
+                )
+            return stored, False
+
+
+async def create_session(
+    ctx: Context, session_id: str | None, options: SessionOptions, *, exist_ok: bool
+) -> tuple[Session, bool]:
+    new = new_session(ctx, session_id, options)
+    session, created = await insert_session(ctx.store, new, exist_ok=exist_ok)
+    session.check_principal(options.principal)
+    return session, created
+
+
+async def list_sessions(
+    ctx: Context, filters: list[tuple[str, str]], cursor: str | None, limit: int, descending: bool
+) -> tuple[list[Session], str | None]:
+    after = None
+    if cursor is not None:
+        created_at, (key,) = cursors.decode_timed(cursor, 1)
+        after = (created_at, key)
+    sessions = await ctx.store.sessions.page(filters, after, limit + 1, descending=descending)
+    if len(sessions) <= limit:
+        return sessions, None
+    last = sessions[limit - 1]
+    return sessions[:limit], cursors.encode_timed(last.created_at, last.key)
+
+
+async def update_session(ctx: Context, session_id: str, changes: SessionOptions) -> Session:
+    """A field that is null goes back to its default. An expired session can be changed too."""
+    sent = changes.model_fields_set
+    async with ctx.store.transaction() as store:
+        session = await _lock(store, session_id)
+        wanted = new_session(ctx, session_id, changes)
+        if _changes_expiry(session, changes):
+            await store.sessions.set_expiry(session.key, wanted.expiry)
+        if "metadata" in sent:
+            metadata = merge_metadata(session, changes.metadata)
+            encode_metadata(metadata, ctx.settings.max_metadata_bytes)
+            await store.sessions.set_metadata(session.key, metadata)
+        if "allow_system_messages" in sent:
+            await store.sessions.set_allow_system_messages(
+                session.key, wanted.allow_system_messages
+            )
+        if "compaction" in sent:
+            await store.sessions.set_policy(session.key, wanted.compaction)
+        return await _lock(store, session_id)
+
+
+def _changes_expiry(session: Session, changes: SessionOptions) -> bool:
+    if changes.never_expires or changes.given("ttl_seconds", "idle_ttl_seconds"):
+        return True
+    # Taking back a setting that is not in force changes nothing.
+    if session.expires_at is None:
+        return "never_expires" in changes.model_fields_set
+    in_force = "idle_ttl_seconds" if session.idle_ttl_seconds else "ttl_seconds"
+    return in_force in changes.model_fields_set
+
+
+async def _lock(store: Store, session_id: str) -> Session:
+    session = await store.sessions.find(session_id, lock=True)
+    if session is None:
+        raise SessionNotFound(session_id)
+    return session
+
+
+async def delete_session(ctx: Context, session_id: str) -> None:
+    async with ctx.store.transaction() as store:
+        await store.sessions.delete([(await _lock(store, session_id)).key])
+
+
+async def sweep_expired(ctx: Context, before: datetime | None) -> int:
+    deleted = 0
+    while True:
+        async with ctx.store.transaction() as store:
+            expired = await store.sessions.lock_expired(before, _SWEEP_SESSIONS)
+            if not expired:
+                return deleted
+            events = accumulate((version for _, version in expired), initial=0)
+            keys = [key for (key, _), n in zip(expired, events, strict=False) if n < _SWEEP_EVENTS]
+            await store.sessions.delete(keys)
+        deleted += len(keys)

@@ -1,0 +1,111 @@
+"""Has the configured model write a summary, folding in pieces what it cannot take at once."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Sequence
+
+from turnlog import jsontext, metrics
+from turnlog.domain import transcript
+from turnlog.domain.compaction import Item, Plan
+from turnlog.domain.events import Event
+from turnlog.domain.policy import SummarizerOptions
+from turnlog.errors import SummarizerFailed, SummarizerNotConfigured
+from turnlog.formats import CODECS
+from turnlog.formats.neutral import text_of
+from turnlog.formats.tokens import count
+from turnlog.llm.model import ContextOverflow, Model
+from turnlog.service.context import Context, compute
+
+_DEFAULT_OVERLAP = 2
+_PAGE = 200
+_FRAME_TOKENS = 64  # the headings, and what the provider adds
+_LEAST_ROOM = 200
+_LEAST_LINE = 16
+
+
+def summarizer_for(ctx: Context, options: SummarizerOptions | None) -> tuple[Model, str]:
+    name = (options.model if options else None) or ctx.settings.llm_model
+    if ctx.summarizer is None or name is None:
+        raise SummarizerNotConfigured(
+            "Summaries need TURNLOG_LLM_URL and TURNLOG_LLM_MODEL on the server. Without them, "
+            "leave out `summarize`, or send a `summary` of your own."
+        )
+    return ctx.summarizer, name
+
+
+async def summarize(ctx: Context, key: int, plan: Plan, options: SummarizerOptions) -> str | None:
+    """None when the model declines."""
+    model, name = summarizer_for(ctx, options)
+    instructions = options.instructions or transcript.INSTRUCTIONS
+    room = ctx.settings.llm_input_tokens - count(instructions) - _FRAME_TOKENS
+    overlap = _DEFAULT_OVERLAP if options.overlap is None else options.overlap
+    following = [e async for e in _events(ctx, key, _spoken(plan.preserved)[:overlap])]
+    earlier = [item for item in plan.covered if item.outline.synthetic][-1:]
+    summary = next(iter([_text(event) async for event in _events(ctx, key, earlier)]), None)
+
+    covered = _events(ctx, key, _spoken(plan.covered))
+    waiting = deque[Event]()
+    while True:
+        if room < _LEAST_ROOM:
+            raise SummarizerFailed(
+                "The summarizer has no room for the conversation. Shorten its instructions, or "
+                "set TURNLOG_LLM_INPUT_TOKENS to what the model takes."
+            )
+        text, used = await _next_piece(summary, waiting, covered, following, room)
+        try:
+            completion = await model.complete(model=name, instructions=instructions, text=text)
+        except ContextOverflow:
+            room = min(room, count(text)) // 2
+            continue
+        metrics.SUMMARIZER_TOKENS.labels("input").inc(completion.input_tokens)
+        metrics.SUMMARIZER_TOKENS.labels("output").inc(completion.output_tokens)
+        summary = completion.text
+        for _ in range(used):
+            waiting.popleft()
+        if summary is None or not waiting:
+            return summary
+
+
+async def _next_piece(
+    summary: str | None,
+    waiting: deque[Event],
+    covered: AsyncIterator[Event],
+    following: list[Event],
+    room: int,
+) -> tuple[str, int]:
+    """The text of one call, and how many of `waiting` it holds. If more remain, they are there."""
+    earlier, spent = transcript.fit_quoted("", summary, room // 2) if summary else (None, 0)
+    following = following[: room // 8 // _LEAST_LINE]
+    context = [transcript.quote(event, room // 8 // len(following)) for event in following]
+    free = limit = room - spent - sum(tokens for _, tokens in context)
+    lines: list[str] = []
+    while True:
+        if len(lines) == len(waiting):
+            if (event := await anext(covered, None)) is None:
+                return transcript.summarizer_input(earlier, lines, [c for c, _ in context]), len(
+                    lines
+                )
+            waiting.append(event)
+        event = waiting[len(lines)]
+        line, tokens = await compute(len(event.body), transcript.quote, event, limit)
+        if lines and tokens > free:
+            return transcript.summarizer_input(earlier, lines, []), len(lines)
+        lines.append(line)
+        free -= tokens
+
+
+def _spoken(items: Sequence[Item]) -> list[Item]:
+    return [i for i in items if i.outline.role != "system" and not i.outline.synthetic]
+
+
+def _text(event: Event) -> str:
+    assert event.outline is not None
+    return text_of(CODECS[event.outline.format].read(jsontext.loads(event.body)).parts)
+
+
+async def _events(ctx: Context, key: int, items: Sequence[Item]) -> AsyncIterator[Event]:
+    for start in range(0, len(items), _PAGE):
+        seqs = [item.seq for item in items[start : start + _PAGE]]
+        found = await ctx.store.events.at(key, seqs)
+        for seq in seqs:
+            if seq in found:  # else the session is gone, which the write will find
+                yield found[seq]

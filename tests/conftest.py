@@ -1,0 +1,65 @@
+"""One PostgreSQL, one service and one scripted LLM serve most tests. Each has its own sessions."""
+
+import pytest
+from hypothesis import settings
+
+from tests.support.api import Api
+from tests.support.postgres import running_postgres
+from tests.support.scripted_llm import ScriptedLLM
+from tests.support.service import Service
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as postgres:
+        yield postgres
+
+
+@pytest.fixture(scope="session")
+def llm_server():
+    with ScriptedLLM() as server:
+        yield server
+
+
+@pytest.fixture
+def llm(llm_server):
+    """The summarizer of `service`, and the model behind its gateway."""
+    llm_server.reset()
+    yield llm_server
+    llm_server.reset()
+
+
+@pytest.fixture(scope="session")
+def database_url(postgres):
+    return postgres.new_database()
+
+
+@pytest.fixture(scope="session")
+def service(database_url, llm_server):
+    with Service(
+        database_url=database_url,
+        llm_url=llm_server.url,
+        llm_model="summarizer",
+        gateway_url=llm_server.url,
+        gateway_api_key="gateway-key",
+    ) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+async def api(service):
+    async with Api(service.url) as api:
+        yield api
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Shows the end of the service's log with a failure."""
+    report = yield
+    service = getattr(item, "funcargs", {}).get("service")
+    if report.failed and isinstance(service, Service):
+        report.sections.append(("service log", service.log()[-3_000:]))
+    return report
