@@ -1,0 +1,1 @@
+"""Times turnlog against its peers and its targets. README.md has the method."""

@@ -1,0 +1,90 @@
+"""An HTTP client that costs next to nothing, since it shares its cores with what it measures."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Self, cast
+from urllib.parse import urlsplit
+
+import httptools
+import msgspec
+
+KEY = "benchmark-key-0123456789abcdef"
+
+Sink = Callable[[bytes], object]
+
+
+def encode(method: str, path: str, body: object = None, media: str = "application/json") -> bytes:
+    """A request as it goes on the wire. A body that is not bytes goes as JSON."""
+    head = f"{method} {path} HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {KEY}\r\n"
+    if body is None:
+        return f"{head}\r\n".encode()
+    data = body if isinstance(body, bytes) else msgspec.json.encode(body)
+    return f"{head}content-type: {media}\r\ncontent-length: {len(data)}\r\n\r\n".encode() + data
+
+
+class _Connection(asyncio.Protocol):
+    transport: asyncio.Transport
+    _status: asyncio.Future[int]
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._parser = httptools.HttpResponseParser(self)
+
+    def exchange(self, request: bytes, sink: Sink) -> asyncio.Future[int]:
+        self._sink, self._status = sink, asyncio.get_running_loop().create_future()
+        self.transport.write(request)
+        return self._status
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def on_body(self, chunk: bytes) -> None:
+        self._sink(chunk)
+
+    def on_message_complete(self) -> None:
+        if not self._status.done():
+            self._status.set_result(self._parser.get_status_code())
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if not self._status.done():
+            self._status.set_exception(error or ConnectionError("The server hung up."))
+
+
+class Http:
+    """Keeps connections alive, and opens another whenever all are busy."""
+
+    def __init__(self, url: str) -> None:
+        self._port = urlsplit(url).port or 80
+        self._idle: list[_Connection] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._idle:
+            self._idle.pop().transport.close()
+
+    async def send(self, request: bytes, sink: Sink | None = None) -> bytes:
+        """The body of a successful answer, unless `sink` takes it as it arrives."""
+        connection = await self._connection()
+        chunks: list[bytes] = []
+        try:
+            status = await connection.exchange(request, sink or chunks.append)
+        except BaseException:
+            connection.transport.close()
+            raise
+        self._idle.append(connection)
+        if status >= 300:
+            line = request.partition(b"\r\n")[0]
+            raise RuntimeError(f"{line!r} was answered with {status}: {b''.join(chunks)[:500]!r}")
+        return b"".join(chunks)
+
+    async def json(self, method: str, path: str, body: object = None) -> Any:
+        return msgspec.json.decode(await self.send(encode(method, path, body)) or b"null")
+
+    async def _connection(self) -> _Connection:
+        while self._idle:
+            if not (connection := self._idle.pop()).transport.is_closing():
+                return connection
+        loop = asyncio.get_running_loop()
+        return (await loop.create_connection(_Connection, "127.0.0.1", self._port))[1]
