@@ -1,0 +1,36 @@
+"""What the commands print. Stored text is never markup, and never reaches a terminal raw."""
+
+import re
+from typing import Any
+
+import typer
+
+from turnlog import jsontext
+
+# Controls other than tab and line feed, what reorders text, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Failure(Exception):
+    """Ends a command. The text is one line that says what to do."""
+
+
+def harmless(text: str) -> str:
+    """Escapes as JSON does, so that JSON stays the same JSON."""
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def one_line(text: str) -> str:
+    return harmless(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def print_json(value: Any) -> None:
+    typer.echo(harmless(jsontext.dumps(value).decode()).encode())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def short_time(time: str) -> str:
+    return f"{time[:19]}Z"
