@@ -2,6 +2,7 @@
 
 import json
 import logging
+import logging.config
 import traceback
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -9,16 +10,22 @@ from datetime import UTC, datetime
 request_id: ContextVar[bytes] = ContextVar("request_id", default=b"")
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "color_message"}
+_DISCREET = ("turnlog", "uvicorn")
 
 
 class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        fields = {
+        fields: dict[str, object] = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
-            "message": record.getMessage(),
-            **{name: value for name, value in vars(record).items() if name not in _STANDARD_FIELDS},
+            "logger": record.name,
+            "pid": record.process,
         }
+        if record.name.partition(".")[0] in _DISCREET:
+            fields["message"] = record.getMessage()
+            fields |= {k: v for k, v in vars(record).items() if k not in _STANDARD_FIELDS}
+        else:  # other libraries quote the data that they could not handle
+            fields["message"] = f"logged at {record.pathname}:{record.lineno}"
         if current := request_id.get():
             fields["request_id"] = current.decode()
         if record.exc_info and (error := record.exc_info[1]):
@@ -29,11 +36,15 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(fields, default=str)
 
 
-LOG_CONFIG = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"json": {"()": JsonFormatter}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"turnlog": {"level": "INFO"}, "uvicorn.error": {"level": "INFO"}},
-}
+def configure_logging() -> None:
+    logging.config.dictConfig(
+        {
+            "version": 1,
+            "disable_existing_loggers": False,
+            "formatters": {"json": {"()": JsonFormatter}},
+            "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+            "root": {"handlers": ["stderr"], "level": "WARNING"},
+            "loggers": {"turnlog": {"level": "INFO"}},
+        }
+    )
+    logging.captureWarnings(True)

@@ -33,6 +33,11 @@ SUMMARIZER_TOKENS = Counter(
 )
 
 
+def forget_worker(pid: int) -> None:
+    """Its counts stay in the totals, and its gauges go."""
+    multiprocess.mark_process_dead(pid)  # type: ignore[no-untyped-call]
+
+
 def exposition() -> bytes:
     """Of all workers, when there are several."""
     if MULTIPROCESS_DIR not in os.environ:

@@ -1,21 +1,26 @@
 """The TURNLOG_* settings, read from the environment and `.env` and checked at start."""
 
 import os
+import re
+from collections.abc import Mapping
 from difflib import get_close_matches
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self, cast, get_args
+from urllib.parse import urlsplit
 
 from dotenv import dotenv_values
 from pydantic import AfterValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
-from turnlog.domain.fields import Seconds, Size, describe
+from turnlog.domain.fields import Seconds, Size, describe, is_id
 from turnlog.domain.policy import Policy
 from turnlog.errors import StartupError
 
 PREFIX = "TURNLOG_"
 DEFAULT_TENANT = "default"
 _CLIENT_SETTINGS = ("URL", "API_KEY")
+_KEY = re.compile(r"[!-~]+")  # what an HTTP header carries as one word
 
 Scope = Literal["read", "write", "sweep"]
 
@@ -35,9 +40,27 @@ def _starts_with(*schemes: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-HttpUrl = Annotated[str, _starts_with("http://", "https://")]
+def _check_address(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        sound = bool(parts.hostname) and parts.port != 0
+    except ValueError:  # its text would quote the URL, which may hold a password
+        sound = False
+    if not sound:
+        raise ValueError("must name a host, and a port only by its number")
+    return url
+
+
+def _check_key(key: SecretStr) -> SecretStr:
+    if not _KEY.fullmatch(text := key.get_secret_value().strip()):
+        raise ValueError("must be ASCII without spaces")
+    return SecretStr(text)
+
+
+HttpUrl = Annotated[str, _starts_with("http://", "https://"), AfterValidator(_check_address)]
 DatabaseUrl = Annotated[str, _starts_with("postgresql://", "postgres://")]
-Duration = Annotated[float, Field(gt=0)]
+Duration = Annotated[float, Field(gt=0, le=86_400)]
+Key = Annotated[SecretStr, AfterValidator(_check_key)]
 
 
 class Settings(BaseSettings):
@@ -87,7 +110,7 @@ class Settings(BaseSettings):
     """The summarizer's base URL, such as `http://localhost:11434/v1`."""
     llm_model: str | None = None
     """The summarizer's model."""
-    llm_api_key: SecretStr | None = None
+    llm_api_key: Key | None = None
     """The summarizer's key."""
     llm_api: Literal["openai", "anthropic"] = "openai"
     """The summarizer's protocol."""
@@ -100,7 +123,7 @@ class Settings(BaseSettings):
 
     gateway_url: HttpUrl | None = Field(None, repr=False)
     """The OpenAI-compatible base URL that the gateway forwards to."""
-    gateway_api_key: SecretStr | None = None
+    gateway_api_key: Key | None = None
     """The key that the gateway sends there."""
     gateway_timeout_seconds: Duration = 600
     """How long the gateway waits for the model's next byte."""
@@ -115,10 +138,14 @@ class Settings(BaseSettings):
     """The largest metadata of a session or an event."""
     max_waiting_requests: Size = 512
     """How many requests of a worker may wait for a connection before more get a 503."""
+    max_held_body_bytes: Size = 256 * 1024 * 1024
+    """How much of large request bodies a worker holds at once before more get a 503."""
+    client_timeout_seconds: Duration = 60
+    """How long a client may stall while it sends a request or reads an answer."""
     search_timeout_seconds: Duration = 2
     """How long a search by pattern may take."""
     access_log: bool = False
-    """Logs every request, and not only failed ones."""
+    """Logs every request, and not only those answered with a 5xx."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -152,18 +179,29 @@ class Settings(BaseSettings):
 
 
 def _grant(entry: str, number: int) -> Grant:
-    tenant, key, scope, *rest = [*map(str.strip, entry.split(":")), "write", ""]
-    if ":" not in entry or not tenant or not key or scope not in get_args(Scope) or len(rest) > 2:
+    """The error gives only the entry's number, since any part of it may be the key."""
+    tenant, _, rest = (part.strip() for part in entry.partition(":"))
+    key, scoped, scope = (part.strip() for part in rest.partition(":"))
+    scope, scopes = scope if scoped else "write", get_args(Scope)
+    if not (is_id(tenant) and _KEY.fullmatch(key) and key not in scopes and scope in scopes):
         raise StartupError(
-            f"TURNLOG_API_KEYS: entry {number} must be tenant:key or tenant:key:scope, with "
-            "scope read, write or sweep."
+            f"TURNLOG_API_KEYS: entry {number} must be tenant:key or tenant:key:scope. A key is "
+            "ASCII without spaces, and a scope is read, write or sweep."
         )
     return Grant(tenant, key, cast(Scope, scope))
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
 def load_settings() -> Settings:
     try:
-        _refuse_near_misses([*os.environ, *dotenv_values(".env", encoding="utf-8-sig")])
+        variables = {**dotenv_values(".env", encoding="utf-8-sig"), **os.environ}
+        _refuse_near_misses(list(variables))
         settings = Settings()
     except ValidationError as error:
         raise StartupError(describe(error, lambda name: PREFIX + name.upper())) from None
@@ -171,8 +209,18 @@ def load_settings() -> Settings:
         raise StartupError("TURNLOG_COMPACTION must be a JSON object.") from None
     except UnicodeError:
         raise StartupError("`.env` is not UTF-8. Save it as that.") from None
-    settings.grants()
+    except OSError as error:
+        raise StartupError(f"`.env` cannot be read: {error.strerror}.") from None
+    if not settings.grants():
+        _refuse_empty_keys(variables)
     return settings
+
+
+def _refuse_empty_keys(variables: Mapping[str, str | None]) -> None:
+    """Elsewhere empty means absent. Here a secret that failed to load would open the service."""
+    for name in (f"{PREFIX}API_KEYS", f"{PREFIX}API_KEYS_FILE"):
+        if name in variables:
+            raise StartupError(f"{name} is empty. Set it, or unset it to run without keys.")
 
 
 def _refuse_near_misses(names: list[str]) -> None:

@@ -1,26 +1,19 @@
 """Who is calling. This is the one place where a request becomes a tenant."""
 
+from functools import lru_cache
 from hashlib import sha256
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from turnlog.errors import Forbidden, Unauthorized
 from turnlog.service.context import Context
 from turnlog.service.runtime import Runtime
-from turnlog.settings import DEFAULT_TENANT, Scope
+from turnlog.settings import DEFAULT_TENANT, Scope, is_loopback
 
 _MAY: dict[Scope, tuple[Scope, ...]] = {
     "read": ("read",),
     "write": ("read", "write", "sweep"),
     "sweep": ("sweep",),
 }
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def require(held: Scope, needed: Scope) -> None:
@@ -39,7 +32,7 @@ class Access:
         }
         self._anonymous = None if grants else runtime.context(DEFAULT_TENANT)
         names = runtime.settings.allowed_hosts.lower().split(",")
-        self._hosts = {_host_name(f"//{name.strip()}") for name in names if name.strip()}
+        self._hosts = frozenset(_host_name(f"//{name.strip()}") for name in names) - {""}
 
     def identify(self, headers: dict[bytes, bytes]) -> tuple[Context, Scope]:
         if self._anonymous is not None:
@@ -53,23 +46,26 @@ class Access:
 
     def check_site(self, headers: dict[bytes, bytes]) -> None:
         """Without keys, only these checks keep a web page from using the service."""
-        if self._anonymous is None or "*" in self._hosts:
-            return
-        host = headers.get(b"host", b"localhost").decode("latin-1")
-        name = _host_name(f"//{host}")
-        if not is_loopback(name) and name not in self._hosts:
-            raise Forbidden(_foreign("Host"))
-        if (origin := headers.get(b"origin")) is not None:
-            page = origin.decode("latin-1")
-            if page.partition("://")[2] != host and _host_name(page) not in self._hosts:
-                raise Forbidden(_foreign("Origin"))
+        if self._anonymous is not None:
+            _check_site(self._hosts, headers.get(b"host", b"localhost"), headers.get(b"origin"))
+
+
+@lru_cache(maxsize=64)  # parsing costs more than all the rest of letting a request in
+def _check_site(allowed: frozenset[str], host: bytes, origin: bytes | None) -> None:
+    name = _host_name("//" + host.decode("latin-1"))
+    if not (is_loopback(name) or name in allowed or "*" in allowed):
+        raise Forbidden(_foreign("Host"))
+    if origin is None or origin.partition(b"://")[2] == host:
+        return
+    if _host_name(origin.decode("latin-1")) not in allowed:
+        raise Forbidden(_foreign("Origin"))
 
 
 def _host_name(url: str) -> str:
     try:
-        return urlsplit(url).hostname or "?"
+        return urlsplit(url).hostname or ""
     except ValueError:
-        return "?"
+        return ""
 
 
 def _foreign(header: str) -> str:

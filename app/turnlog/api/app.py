@@ -14,7 +14,7 @@ from turnlog.api import inspector
 from turnlog.api.access import Access
 from turnlog.api.dispatch import Dispatcher
 from turnlog.api.openapi import openapi_document
-from turnlog.api.problems import problem, problem_for
+from turnlog.api.problems import no_route, problem_for
 from turnlog.api.routes import ROUTES
 from turnlog.api.wire import Json
 from turnlog.errors import TurnlogError
@@ -49,14 +49,13 @@ def _pages(runtime: Runtime, access: Access) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def no_page(request: Request, error: HTTPException) -> Response:
-        code = "method_not_allowed" if error.status_code == 405 else "route_not_found"
-        return problem(error.status_code, code, "There is no such route. /docs lists them all.")
+        return no_route((error.headers or {}).get("Allow", ""))
 
-    @app.get("/healthz")
+    @app.api_route("/healthz", methods=["GET", "HEAD"])
     async def healthz() -> Response:
         return Json({"status": "ok"})
 
-    @app.get("/readyz")
+    @app.api_route("/readyz", methods=["GET", "HEAD"])
     async def readyz() -> Response:
         await runtime.check_ready()
         return Json({"status": "ready"})

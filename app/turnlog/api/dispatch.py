@@ -4,21 +4,20 @@ import logging
 import re
 from collections.abc import Iterable
 from functools import cache
-from secrets import token_hex
+from random import getrandbits
 from time import perf_counter
 from typing import Any
 from urllib.parse import unquote
 
 from fastapi.routing import APIRoute
 from prometheus_client import Histogram
-from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from turnlog import metrics
 from turnlog.api.access import Access, require
 from turnlog.api.binding import Operation
-from turnlog.api.call import Call, ClientGone
-from turnlog.api.problems import problem, problem_for
+from turnlog.api.call import Call, ClientGone, HeldBodies
+from turnlog.api.problems import no_route, problem, problem_for
 from turnlog.errors import TurnlogError
 from turnlog.logs import request_id
 
@@ -42,6 +41,7 @@ class Dispatcher:
         self, routes: Iterable[APIRoute], access: Access, others: ASGIApp, *, access_log: bool
     ) -> None:
         self._access, self._others, self._access_log = access, others, access_log
+        self._bodies = HeldBodies()
         self._root = Node()
         for route in routes:
             node = self._root
@@ -57,18 +57,21 @@ class Dispatcher:
         started = perf_counter()
         headers = dict(scope["headers"])
         given = headers.get(b"x-request-id")
-        id = given if given and _GIVEN_REQUEST_ID.fullmatch(given) else token_hex(8).encode()
+        id = given if given and _GIVEN_REQUEST_ID.fullmatch(given) else b"%016x" % getrandbits(64)
         request_id.set(id)
         operations, path = self._route(scope["raw_path"])
         operation = operations.get(scope["method"])
         try:
             ctx, held = self._access.identify(headers)
             if operation is None:
-                response: Any = _no_route(operations)
+                response: Any = no_route(", ".join(operations))
             else:
                 require(held, operation.scope)
-                call = Call(ctx, held, headers, receive)
-                response = await operation.run(call, path, scope["query_string"])
+                call = Call(ctx, held, headers, receive, self._bodies)
+                try:
+                    response = await operation.run(call, path, scope["query_string"])
+                finally:
+                    self._bodies.size -= call.held
         except TurnlogError as error:
             response = problem_for(error)
         except ClientGone:
@@ -103,10 +106,3 @@ class Dispatcher:
 @cache
 def _requests(operation: str, status: int) -> Histogram:
     return metrics.REQUESTS.labels(operation, status)
-
-
-def _no_route(operations: dict[str, Operation]) -> Response:
-    if not operations:
-        return problem(404, "route_not_found", "There is no such route. /docs lists them all.")
-    allowed = ", ".join(operations)
-    return problem(405, "method_not_allowed", f"This route takes {allowed}.", {"Allow": allowed})

@@ -28,3 +28,10 @@ def problem(
 
 def problem_for(error: TurnlogError) -> Response:
     return problem(error.status, error.code, error.detail, None, **error.extensions)
+
+
+def no_route(allowed: str) -> Response:
+    """`allowed` lists the methods that the path takes, if any."""
+    if not allowed:
+        return problem(404, "route_not_found", "There is no such route. /docs lists them all.")
+    return problem(405, "method_not_allowed", f"This route takes {allowed}.", {"Allow": allowed})

@@ -4,14 +4,13 @@ They import the service only when they run, so that the other commands start qui
 """
 
 import asyncio
-import gc
 import json
+import logging
 import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from tempfile import TemporaryDirectory
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,14 +18,11 @@ import typer
 from turnlog.errors import StartupError
 
 if TYPE_CHECKING:
-    from starlette.types import ASGIApp
-
     from turnlog.settings import Settings
 
 commands = typer.Typer()
 
-_SHUTDOWN_SECONDS = 25
-_KEEP_ALIVE_SECONDS = 75  # longer than clients and balancers keep a connection, so they close first
+log = logging.getLogger(__name__)
 
 
 @commands.command()
@@ -36,51 +32,33 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, help="How many processes serve.")] = 1,
 ) -> None:
     """Migrate the database, then serve the API, /docs and the inspector."""
-    import uvicorn
-
-    from turnlog.api.access import is_loopback
-    from turnlog.logs import LOG_CONFIG
-    from turnlog.metrics import MULTIPROCESS_DIR
+    from turnlog.cli import processes
+    from turnlog.logs import configure_logging
     from turnlog.settings import load_settings
     from turnlog.store.migrate import migrate
 
+    configure_logging()
     settings = load_settings()
-    if not (is_loopback(host) or settings.grants() or settings.allow_anonymous):
+    if not settings.grants():
+        _check_keyless(settings, host)
+    # uvicorn raises the signal again once it has stopped, and the database has to stop after it.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    with processes.reserve(host, port) as listener, _database(settings) as settings:
+        if applied := asyncio.run(migrate(settings)):
+            log.info("migrated", extra={"migrations": applied})
+        processes.run(listener, workers, settings)
+
+
+def _check_keyless(settings: "Settings", host: str) -> None:
+    from turnlog.settings import is_loopback
+
+    if not (is_loopback(host) or settings.allow_anonymous):
         raise StartupError(
             f"Anyone who reaches {host} could read every conversation. Set TURNLOG_API_KEYS, or "
             "TURNLOG_ALLOW_ANONYMOUS=true if the network is trusted."
         )
-    # uvicorn raises the signal again once it has stopped, and the database has to stop after it.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with ExitStack() as stack:
-        asyncio.run(migrate(stack.enter_context(_database(settings))))
-        if workers > 1:
-            os.environ[MULTIPROCESS_DIR] = stack.enter_context(TemporaryDirectory())
-        uvicorn.run(
-            f"{__name__}:{worker.__name__}",
-            factory=True,
-            host=host,
-            port=port,
-            workers=workers,
-            log_config=LOG_CONFIG,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            ws="none",
-            lifespan="on",
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        )
-
-
-def worker() -> "ASGIApp":
-    from turnlog.api.app import create_app
-    from turnlog.settings import load_settings
-
-    app = create_app(load_settings())
-    sys.setswitchinterval(0.0002)  # a thread at work on a large request gives way quickly
-    gc.freeze()  # what has been imported is never garbage
-    return app
+    if os.environ.get("TURNLOG_API_KEY"):
+        log.warning("No key is needed: TURNLOG_API_KEY is a client's. Set TURNLOG_API_KEYS.")
 
 
 @commands.command("migrate")

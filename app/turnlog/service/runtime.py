@@ -1,6 +1,7 @@
 """What one process holds while it serves."""
 
 import asyncio
+import logging
 
 from pydantic import SecretStr
 
@@ -16,6 +17,8 @@ from turnlog.store.database import Database
 
 _SHUTDOWN_GRACE_SECONDS = 3
 _GAUGE_SECONDS = 1
+
+log = logging.getLogger(__name__)
 
 
 class Runtime:
@@ -36,6 +39,7 @@ class Runtime:
         await self._database.open()
         encoding()
         self._gauges = asyncio.create_task(self._report_pool())
+        log.info("started")
 
     async def stop(self) -> None:
         self._gauges.cancel()
@@ -44,6 +48,7 @@ class Runtime:
             if client is not None:
                 await client.aclose()
         await self._database.close()
+        log.info("stopped")
 
     async def check_ready(self) -> None:
         await self._database.ping()

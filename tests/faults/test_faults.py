@@ -1,0 +1,97 @@
+"""The short run, and proof that the checker notices a product that is broken."""
+
+import pytest
+
+from tests.faults.checker import judge
+from tests.faults.history import Story, Write
+from tests.faults.rig import FAULTS, lose_answer_to_append, running_rig
+from tests.faults.run import run
+from tests.support.postgres import query
+
+
+@pytest.fixture(scope="module")
+async def rig():
+    async with running_rig() as rig:
+        yield rig
+
+
+async def test_nothing_is_lost_or_doubled(rig):
+    history, violations = await run(rig, seed=1, events=2_000, faults=len(FAULTS))
+
+    assert violations == []
+    assert history.counts["acknowledged events"] >= 2_000
+    for happened in ("retries", "replayed events", "compactions"):
+        assert history.counts[happened] > 0, happened
+
+
+def trigger(when, action):
+    return [
+        f"""CREATE OR REPLACE FUNCTION turnlog.sabotage() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN {action}; RETURN NEW; END $$""",
+        f"CREATE TRIGGER sabotage BEFORE {when} FOR EACH ROW EXECUTE FUNCTION turnlog.sabotage()",
+    ], ["DROP FUNCTION turnlog.sabotage CASCADE"]
+
+
+# The schema is the half of the product that holds its invariants, and it can be broken in place.
+SABOTAGE = {
+    "drops events": (
+        trigger("INSERT ON turnlog.events", "IF NEW.seq = 4 THEN RETURN NULL; END IF"),
+        {"lost", "gap"},
+    ),
+    "ignores the expected version": (
+        trigger("UPDATE ON turnlog.sessions", "NEW.written_version := 0"),
+        {"winners"},
+    ),
+    "keeps a stale view": (
+        trigger("UPDATE ON turnlog.sessions", "NEW.view_tail := OLD.view_tail"),
+        {"view"},
+    ),
+    "forgets event ids": (
+        (
+            ["ALTER TABLE turnlog.events DROP CONSTRAINT events_id"],
+            [
+                "DELETE FROM turnlog.sessions",
+                "DELETE FROM turnlog.events",
+                "ALTER TABLE turnlog.events ADD CONSTRAINT events_id UNIQUE (tenant, id)",
+            ],
+        ),
+        {"doubled"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SABOTAGE)
+async def test_the_checker_fails_a_product_that(rig, name):
+    (damage, repair), expected = SABOTAGE[name]
+    for statement in damage:
+        query(rig.database_url, statement)
+    try:
+        found = set()
+        for seed in range(10):  # a flaw shows only when the traffic happens to meet it
+            _, violations = await run(
+                rig, seed=seed, events=500, faults=2, kinds=[lose_answer_to_append]
+            )
+            found |= {violation.kind for violation in violations}
+            if expected <= found:
+                break
+    finally:
+        for statement in repair:
+            query(rig.database_url, statement)
+
+    assert expected <= found
+
+
+@pytest.mark.parametrize(
+    ("acknowledged", "kinds"),
+    [
+        pytest.param([[1], [2, 3]], set(), id="sound"),
+        pytest.param([[2, 3], [1]], {"order"}, id="later-write-first"),
+        pytest.param([[1, 3]], {"order", "unacknowledged"}, id="split-batch"),
+    ],
+)
+def test_the_checker_holds_writes_to_their_order(acknowledged, kinds):
+    event = {"type": "MESSAGE", "synthetic": False, "message": {"role": "user"}}
+    log = [event | {"id": str(seq), "seq": seq} for seq in (1, 2, 3)]
+    writes = [Write(0, [*map(str, s)], s, [event["message"]] * len(s)) for s in acknowledged]
+
+    assert {kind for kind, _ in judge(Story(writes, [(3, ["1", "2", "3"])]), log)} == kinds
