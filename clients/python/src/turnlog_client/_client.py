@@ -1,0 +1,143 @@
+"""The service as a whole: its sessions, and the routes that belong to none of them."""
+
+from collections.abc import AsyncGenerator, Mapping
+from datetime import datetime
+from typing import Any, Generic, Literal, Self, TypeVar, Unpack
+
+import httpx
+
+from turnlog_client._connection import Call, Connection
+from turnlog_client._encoding import query_text
+from turnlog_client._lines import AsyncLine, BlockingLine, Upload
+from turnlog_client._session import AsyncSession, Session
+from turnlog_client._twins import Awaiting, Blocking, iteration, operation
+from turnlog_client.answers import Event, Imported, SessionInfo
+from turnlog_client.options import Criteria, Format, SessionOptions
+
+S = TypeVar("S", Session, AsyncSession)
+_TIMEOUT, _RETRIES = 60.0, 3
+
+
+class _Client(Generic[S]):
+    _connection: Connection
+    _session_type: type[S]
+
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        principal: str | None = None,
+        format: Format | None = None,
+        **options: Unpack[SessionOptions],
+    ) -> S:
+        """A handle, for which nothing is sent. Its first write finds or creates the session.
+
+        The id defaults to a UUID. `format` is that of the messages that you send and read. A prompt
+        or an append raises `PrincipalMismatch` if the session has another `principal`.
+        """
+        return self._session_type(self._connection, id, principal, format, options)
+
+    @iteration
+    async def list_sessions(
+        self,
+        *,
+        principal: str | None = None,
+        metadata: Mapping[str, str | float | bool] | None = None,
+        order: Literal["asc", "desc"] | None = None,
+        page_size: int | None = None,
+    ) -> AsyncGenerator[SessionInfo, None]:
+        """The sessions that have not expired, oldest first."""
+        if any("=" in key for key in metadata or ()):
+            raise ValueError("A metadata key that holds `=` cannot be filtered on.")
+        entries = [f"{key}={query_text(value)}" for key, value in (metadata or {}).items()]
+        query = {
+            "principal_name": principal,
+            "metadata": entries,
+            "order": order,
+            "limit": page_size,
+        }
+        async for session in self._connection.items("/sessions", "sessions", query):
+            yield SessionInfo.from_json(session)
+
+    @iteration
+    async def search(
+        self, principal: str, *, page_size: int | None = None, **criteria: Unpack[Criteria]
+    ) -> AsyncGenerator[Event, None]:
+        """The events with a `keyword` or a `pattern`, in all of one principal's sessions."""
+        query = {"principal_name": principal, "limit": page_size, **criteria}
+        async for event in self._connection.items("/search", "events", query):
+            yield Event.from_json(event)
+
+    @operation
+    async def list_tools(
+        self, *, format: Format | None = None, cross_session: bool = False
+    ) -> list[Any]:
+        """The definitions of the tools with which a model looks up what it no longer sees."""
+        query = {"format": format, "cross_session": cross_session or None}
+        return list((await self._connection.json(Call("GET", "/tools", query=query)))["tools"])
+
+    @operation
+    async def import_session(self, export: Upload) -> Imported:
+        """Restores an export: its bytes, its lines or a binary file."""
+        call = Call("POST", "/imports", upload=export, once=True, slow=True)
+        return Imported.from_json(await self._connection.json(call))
+
+    @operation
+    async def sweep_expired(self, *, before: datetime | None = None) -> int:
+        """Deletes expired sessions, and returns how many."""
+        call = Call("POST", "/expiry-sweeps", {"before": before}, once=True, slow=True)
+        return int((await self._connection.json(call))["deleted"])
+
+    @operation
+    async def close(self) -> None:
+        await self._connection.line.close()
+
+
+class Turnlog(_Client[Session], Blocking):
+    """A pool of connections to a service. Threads may share it.
+
+    `url` and `api_key` default to TURNLOG_URL and TURNLOG_API_KEY. For a proxy or certificates of
+    your own, pass a `transport`.
+    """
+
+    _session_type = Session
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float = _TIMEOUT,
+        retries: int = _RETRIES,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        self._connection = Connection(BlockingLine(transport), url, api_key, timeout, retries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncTurnlog(_Client[AsyncSession], Awaiting):
+    """`Turnlog` for asyncio: the same methods, with `await` and `async for`."""
+
+    _session_type = AsyncSession
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float = _TIMEOUT,
+        retries: int = _RETRIES,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        self._connection = Connection(AsyncLine(transport), url, api_key, timeout, retries)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

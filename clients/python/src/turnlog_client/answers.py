@@ -1,0 +1,136 @@
+"""What the service answers. Fields that a newer service adds are passed over."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from functools import cache
+from typing import Any, Self
+
+from turnlog_client.options import Format
+
+JsonObject = dict[str, Any]
+_Reader = Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class _Answer:
+    @classmethod
+    def from_json(cls, data: JsonObject) -> Self:
+        return cls(
+            *[
+                data[name] if read is None or data[name] is None else read(data[name])
+                for name, read in _readers(cls)  # type: ignore[arg-type]
+            ]
+        )
+
+
+@cache
+def _readers(answer: type[_Answer]) -> list[tuple[str, _Reader | None]]:
+    return [(each.name, each.metadata.get("read")) for each in fields(answer)]
+
+
+def _list_of(answer: type[_Answer]) -> dict[str, _Reader]:
+    return {"read": lambda items: [answer.from_json(item) for item in items]}
+
+
+_TIME = {"read": datetime.fromisoformat}
+
+
+@dataclass(frozen=True)
+class CompactionOutcome(_Answer):
+    outcome: str
+    """Only `compacted` has changed the view."""
+    version: int
+    covered_events: int
+    tokens_saved: int
+
+
+@dataclass(frozen=True)
+class LastCompaction(CompactionOutcome):
+    at: datetime = field(metadata=_TIME)
+    detail: str | None
+
+
+@dataclass(frozen=True)
+class ForkOrigin(_Answer):
+    session_id: str
+    version: int
+
+
+@dataclass(frozen=True)
+class SessionInfo(_Answer):
+    id: str
+    created_at: datetime = field(metadata=_TIME)
+    expires_at: datetime | None = field(metadata=_TIME)
+    idle_ttl_seconds: int | None
+    metadata: JsonObject
+    version: int
+    allow_system_messages: bool
+    compaction: JsonObject | None
+    last_compaction: LastCompaction | None = field(metadata={"read": LastCompaction.from_json})
+    forked_from: ForkOrigin | None = field(metadata={"read": ForkOrigin.from_json})
+
+
+@dataclass(frozen=True)
+class Imported(_Answer):
+    session: SessionInfo = field(metadata={"read": SessionInfo.from_json})
+    expiry_reset: bool
+    """The export's expiry had passed, so the session has the default one."""
+
+
+@dataclass(frozen=True)
+class Event(_Answer):
+    id: str
+    session_id: str
+    seq: int
+    timestamp: datetime = field(metadata=_TIME)
+    type: str
+    format: Format | None
+    role: str | None
+    message: JsonObject | None
+    payload: Any
+    metadata: JsonObject
+    synthetic: bool
+    pinned: bool
+    tokens: int
+
+
+@dataclass(frozen=True)
+class View(_Answer):
+    version: int
+    turns: int
+    tokens: int
+    events: list[Event] = field(metadata=_list_of(Event))
+
+
+@dataclass(frozen=True)
+class Appended(_Answer):
+    id: str
+    seq: int
+    replayed: bool
+
+
+@dataclass(frozen=True)
+class Receipt(_Answer):
+    version: int
+    created: bool
+    appended: list[Appended] = field(metadata=_list_of(Appended))
+
+
+@dataclass(frozen=True)
+class Repair(_Answer):
+    kind: str
+    seq: int
+
+
+@dataclass(frozen=True)
+class Prompt(Receipt):
+    format: Format
+    messages: list[Any]
+    """Goes to the provider as it is. `Any` lets every SDK's own parameter type take it."""
+    system: Any
+    """Filled for `anthropic` only."""
+    tokens: int
+    token_budget: int
+    omitted_events: int
+    repairs: list[Repair] = field(metadata=_list_of(Repair))

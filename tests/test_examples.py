@@ -1,0 +1,68 @@
+"""Each example runs twice, as a process of its own, and remembers the first time."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from tests.support.api import names
+from tests.support.scripted_llm import Reply, ToolCall
+from tests.support.service import environment
+
+ROOT = Path(__file__).parents[1]
+UV = os.environ.get("UV") or shutil.which("uv")
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture
+def ask(service, llm, tmp_path):
+    env = environment(url=service.url) | {
+        "OPENAI_BASE_URL": llm.url,
+        "OPENAI_API_KEY": "k",
+        "LANGSMITH_TRACING": "false",
+        "LANGCHAIN_TRACING_V2": "false",
+    }
+
+    def ask(example, question, python=sys.executable):
+        script = shutil.copy(ROOT / "examples" / example, tmp_path)
+        return run(python, script, question, env=env, cwd=tmp_path)
+
+    return ask
+
+
+@pytest.mark.parametrize("example", ["agent.py", "agents_sdk.py", "langchain_agent.py"])
+def test_an_agent_calls_its_tool_and_remembers(example, ask, llm):
+    llm.script(Reply(tool_calls=[ToolCall("get_weather", {"city": "Oslo"}, "c")]), "A1", "A2")
+    assert [ask(example, "U1"), ask(example, "U2")] == ["A1", "A2"]
+    messages = llm.requests[-1].json["messages"]
+    assert names(messages) == "Be brief. U1 A[c] T[c] A1 U2"
+    assert messages[3]["content"] == "It is sunny in Oslo."
+
+
+@pytest.mark.skipif(not UV and "CI" not in os.environ, reason="needs uv")
+def test_the_client_installs_from_its_wheel_and_runs_its_example(ask, llm, tmp_path):
+    run(UV, "build", ROOT / "clients/python", "--out-dir", tmp_path, "--python", sys.executable)
+    run(UV, "venv", "--python", sys.executable, cwd=tmp_path)
+    python = tmp_path / ".venv/bin/python"
+    pip, here = (UV, "pip"), {"cwd": tmp_path}
+
+    run(*pip, "install", "--python", python, *tmp_path.glob("*.whl"), **here)
+    run(python, "-c", "import turnlog_client", **here)
+    listed = run(*pip, "freeze", "--python", python, **here)
+    assert "httpx==" in listed
+    assert not [name for name in ("fastapi", "asyncpg", "pydantic", "tiktoken") if name in listed]
+    assert list(tmp_path.glob(".venv/lib/*/site-packages/turnlog_client/py.typed"))
+
+    run(*pip, "install", "--python", python, f"openai=={version('openai')}", **here)
+    llm.script("A1", "A2")
+    assert [ask("python_client.py", question, python) for question in ("U1", "U2")] == ["A1", "A2"]
+    assert names(llm.requests[-1].json["messages"]) == "U1 A1 U2"
