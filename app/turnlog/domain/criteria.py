@@ -11,9 +11,11 @@ from turnlog.domain.fields import Input, NonBlank, Position, Time
 from turnlog.formats.neutral import Role
 from turnlog.jsontext import well_formed
 
+MAX_KEYWORDS = 32
 SearchText = Annotated[NonBlank, Field(max_length=1_000)]
 _WORD_BOUNDARIES = {r"\b": r"\y", r"\B": r"\Y"}
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
 class Criteria(Input):
@@ -28,7 +30,7 @@ class Criteria(Input):
     until: Time | None = None
     """Events up to and including this time."""
     after_seq: Position | None = None
-    keyword: Annotated[list[SearchText], Field(max_length=32)] | None = None
+    keyword: Annotated[list[SearchText], Field(max_length=MAX_KEYWORDS)] | None = None
     """Found, in any case, in a message's text, tool arguments or tool output."""
     match: Literal["any", "all"] | None = None
     """How several keywords combine: `any` when absent."""
@@ -54,6 +56,23 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFC", text.casefold().replace("i\u0307", "i"))
 
 
+def search_form(keyword: str) -> str:
+    return fold(storable(keyword))
+
+
 def posix_pattern(pattern: str) -> str:
     r"""PostgreSQL reads `\b` as a backspace, and everyone else as a word boundary."""
     return _ESCAPE.sub(lambda found: _WORD_BOUNDARIES.get(found[0], found[0]), storable(pattern))
+
+
+def folded_pattern(pattern: str) -> str | None:
+    """The pattern for folded text, if it needs one: in the C locale, `(?i)` knows only ASCII."""
+    if pattern.isascii() or not pattern.startswith("(?i)"):
+        return None
+    return _BEYOND_ASCII.sub(lambda found: _fold_letter(found[0]), pattern)
+
+
+def _fold_letter(letter: str) -> str:
+    """One that folds to several letters, or to ASCII, would change the pattern's meaning."""
+    folded = fold(letter)
+    return folded if len(folded) == 1 and not folded.isascii() else letter

@@ -1,16 +1,22 @@
 """Criteria as SQL over the event `e`. Only fixed fragments are joined; every value is bound."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 import asyncpg
 
-from turnlog.domain.criteria import Criteria, fold, posix_pattern, storable
-from turnlog.errors import InvalidRequest
+from turnlog.domain.criteria import Criteria, folded_pattern, posix_pattern, search_form
+from turnlog.errors import InvalidRequest, Unavailable
 from turnlog.store.database import StatementTimeout
 
 _FOLDED = """coalesce(t.folded, lower(t.text COLLATE "C")) COLLATE "C\""""
+_LITERAL = str.maketrans({"\\": r"\\", "%": r"\%", "_": r"\_"})
+
+# A pattern can keep a core and a connection busy until its timeout, so only these few run at once.
+_PATTERN_SLOTS = asyncio.Semaphore(2)
+_SLOT_WAIT_SECONDS = 3
 
 
 class Conditions:
@@ -24,7 +30,7 @@ class Conditions:
         return f"${len(self.values)}"
 
     def on_event(self, criteria: Criteria) -> str:
-        conditions = ""
+        conditions = self.on_pattern(criteria)
         if criteria.type:
             conditions += f" AND e.type = ANY ({self.bind(criteria.type)}::text[])"
             if "MESSAGE" not in criteria.type:  # says which index serves it
@@ -47,18 +53,36 @@ class Conditions:
         """Over the search index `t`."""
         conditions = ""
         if criteria.keyword:
-            found = [
-                f"strpos({_FOLDED}, {self.bind(fold(storable(keyword)))}) > 0"
-                for keyword in criteria.keyword
-            ]
+            found = [self._holds(search_form(keyword)) for keyword in criteria.keyword]
             conditions += f" AND ({(' AND ' if criteria.match == 'all' else ' OR ').join(found)})"
         if criteria.pattern:
-            conditions += f" AND t.text ~ {self.bind(posix_pattern(criteria.pattern))}"
+            conditions += f" AND ({self._matches(posix_pattern(criteria.pattern))})"
         return conditions
+
+    def on_pattern(self, criteria: Criteria) -> str:
+        """Compiles the pattern, so that a wrong one is refused even with no text to try."""
+        if not criteria.pattern:
+            return ""
+        return f" AND ('' ~ {self.bind(posix_pattern(criteria.pattern))}) IS NOT NULL"
+
+    def _holds(self, keyword: str) -> str:
+        return f"{_FOLDED} LIKE {self.bind(f'%{keyword.translate(_LITERAL)}%')}"
+
+    def _matches(self, pattern: str) -> str:
+        condition = f"t.text ~ {self.bind(pattern)}"
+        if folded := folded_pattern(pattern):
+            condition += f" OR coalesce(t.folded, t.text) ~ {self.bind(folded)}"
+        return condition
 
 
 @asynccontextmanager
 async def blaming_the_pattern() -> AsyncIterator[None]:
+    """Surrounds each statement that holds a caller's pattern."""
+    try:
+        async with asyncio.timeout(_SLOT_WAIT_SECONDS):
+            await _PATTERN_SLOTS.acquire()
+    except TimeoutError:
+        raise Unavailable("Too many searches by pattern are running. Try again shortly.") from None
     try:
         yield
     except asyncpg.InvalidRegularExpressionError as error:
@@ -68,3 +92,5 @@ async def blaming_the_pattern() -> AsyncIterator[None]:
             "pattern: the search took too long (TURNLOG_SEARCH_TIMEOUT_SECONDS). Simplify the "
             "pattern, or narrow the search with a keyword or a time."
         ) from None
+    finally:
+        _PATTERN_SLOTS.release()

@@ -1,0 +1,114 @@
+"""Each tool as the model is told of it: its name, its purpose and its arguments."""
+
+import re
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import ConfigDict, Field, ValidationError, field_validator
+
+from turnlog.domain.criteria import MAX_KEYWORDS, Criteria, SearchText
+from turnlog.domain.fields import Input, Position, Size, describe
+from turnlog.errors import InvalidRequest
+from turnlog.jsontext import JsonObject
+
+PAGE_SIZE = 10
+LAST_PAGE = 100
+_PHRASE_OR_WORD = re.compile(r'"([^"]*)"|([^\s"]+)')
+
+
+class Mistake(Exception):
+    """The model can put this right. The text is for it, and says how."""
+
+
+class Arguments(Input):
+    model_config = ConfigDict(strict=False)  # a model may quote a number
+
+
+class Search(Arguments):
+    query: SearchText
+    """A few distinctive words, each found anywhere in a message, in any case. "Quote" a phrase."""
+    match_mode: Literal["all", "any"] = "all"
+    """Whether a message has to hold all of the words, or any of them."""
+    page: Annotated[int, Field(ge=1, le=LAST_PAGE)] = 1
+    """The first page holds the newest matches."""
+
+    @field_validator("query")
+    @classmethod
+    def _check(cls, query: str) -> str:
+        if not 1 <= len(_keywords(query)) <= MAX_KEYWORDS:
+            raise ValueError(f"send 1 to {MAX_KEYWORDS} words")
+        return query
+
+    @property
+    def criteria(self) -> Criteria:
+        return Criteria(keyword=_keywords(self.query), match=self.match_mode)
+
+
+class Read(Arguments):
+    seq: Size
+    """The event's seq, from a note or a search result."""
+    offset: Position = 0
+    """The character to start at."""
+
+
+def _keywords(query: str) -> list[str]:
+    found = [phrase.strip() or word.strip(",") for phrase, word in _PHRASE_OR_WORD.findall(query)]
+    return list(dict.fromkeys(filter(None, found)))
+
+
+class Tool(NamedTuple):
+    name: str
+    description: str
+    arguments: type[Search] | type[Read]
+
+    @property
+    def schema(self) -> JsonObject:
+        """Without titles, which would cost tokens in every model call."""
+        schema = self.arguments.model_json_schema()
+        for titled in (schema, *schema["properties"].values()):
+            del titled["title"]
+        return schema
+
+    def read_arguments(self, sent: Any) -> Search | Read:
+        takes = f"{self.name} takes {', '.join(self.arguments.model_fields)}."
+        if not isinstance(sent, dict):
+            raise Mistake(f"The arguments must be one complete JSON object. {takes}")
+        try:
+            return self.arguments.model_validate({k: v for k, v in sent.items() if v is not None})
+        except ValidationError as error:
+            raise Mistake(f"{describe(error)} {takes}") from None
+
+
+CONVERSATION_SEARCH = Tool(
+    "conversation_search",
+    "Search the whole of this conversation, tool output included, even the parts that were "
+    "summarized or removed from your context. Use it before saying that you do not know or "
+    "remember something. Returns excerpts, newest first.",
+    Search,
+)
+CROSS_SESSION_SEARCH = Tool(
+    "cross_session_search",
+    "Search all conversations with this same user, for what was said on other occasions. "
+    "Returns excerpts, newest first.",
+    Search,
+)
+READ_EVENT = Tool(
+    "read_event",
+    "Read one message of this conversation in full, a slice at a time. Use it when a note says "
+    "that a tool output was cleared or cut and is stored as an event, or to read around an "
+    "excerpt from a search.",
+    Read,
+)
+TOOLS = (CONVERSATION_SEARCH, CROSS_SESSION_SEARCH, READ_EVENT)
+
+
+def offered(*, cross_session: bool) -> list[Tool]:
+    return [tool for tool in TOOLS if cross_session or tool is not CROSS_SESSION_SEARCH]
+
+
+def find_tool(name: str, *, cross_session: bool) -> Tool:
+    tools = {tool.name: tool for tool in offered(cross_session=cross_session)}
+    if name in tools:
+        return tools[name]
+    if name == CROSS_SESSION_SEARCH.name:
+        raise InvalidRequest(f"{name} runs only when the URL has `?cross_session=true`.")
+    raise InvalidRequest(f"There is no tool {name[:80]!r}. The tools are {', '.join(tools)}.")
