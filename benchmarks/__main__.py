@@ -1,5 +1,7 @@
 """`python -m benchmarks [PART ...]`"""
 
+import os
+import resource
 import sys
 import time
 from importlib import import_module
@@ -16,9 +18,30 @@ from tests.support.postgres import query, running_postgres
 
 PARTS = [
     "peers",
+    "replay",
     "flatness",
+    "sessions",
+    "prompt",
+    "search",
+    "transfer",
+    "isolation",
+    "listeners",
+    "disk",
+    "memory",
+    "start",
+    "routes",
+    "cli",
+    "gateway",
+    "client",
 ]
 _DURABILITY = ("fsync", "synchronous_commit")
+_OPEN_FILES = 4_096  # a socket for each listener
+_NO_TELEMETRY = {
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
+    "LANGSMITH_TRACING": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+}
 
 
 def main(
@@ -41,6 +64,9 @@ def main(
         raise typer.BadParameter("--chart needs the part `peers`.")
     if quick:
         runs, seconds = min(runs, 2), min(seconds, 0.05)
+    os.environ.update(_NO_TELEMETRY)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
     with running_postgres() as postgres:
         settings = dict(query(postgres.url, "SELECT name, setting FROM pg_settings"))

@@ -1,5 +1,7 @@
 """What every part is given: the options, a PostgreSQL, and a way to start turnlog on it."""
 
+import asyncio
+import subprocess
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -9,14 +11,16 @@ from statistics import median
 from typing import Any
 
 import asyncpg
+import httpx
 
-from benchmarks.load import KEY, Http
+from benchmarks.load import KEY, Http, encode
 from benchmarks.report import Report
-from benchmarks.timing import Name, Operation, Samples, interleave, milliseconds
+from benchmarks.timing import Name, Operation, Sampler, Samples, check, interleave, milliseconds
 from tests.support.postgres import Postgres, query
-from tests.support.service import Service
+from tests.support.service import TURNLOG, Service, environment
 
 TENANT = "bench"
+JSON_LINES = "application/x-ndjson"
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,31 @@ class Turnlog:
     service: Service
     http: Http
     database: Database
+
+    async def fork(self, session: str) -> str:
+        """A copy to use up, so that every call finds the same log."""
+        return str((await self.http.json("POST", f"/v1/sessions/{session}/forks", {}))["id"])
+
+    async def delete(self, session: str) -> None:
+        await self.http.json("DELETE", f"/v1/sessions/{session}")
+
+    async def export(self, session: str, file: Path) -> None:
+        with file.open("wb") as lines:
+            await self.http.send(encode("GET", f"/v1/sessions/{session}/export"), lines.write)
+
+    async def restore(self, file: Path) -> None:
+        headers = {"authorization": f"Bearer {KEY}", "content-type": JSON_LINES}
+        post = partial(httpx.post, f"{self.service.url}/v1/imports", headers=headers, timeout=None)
+        with file.open("rb") as lines:
+            (await asyncio.to_thread(post, content=lines)).raise_for_status()
+
+    async def command(self, *arguments: str | Path) -> str:
+        """Runs the CLI against this service, and gives what it prints."""
+        env = environment(url=self.service.url, api_key=KEY, database_url=self.database.url)
+        run = partial(subprocess.run, env=env, capture_output=True, text=True)
+        done = await asyncio.to_thread(run, [TURNLOG, *arguments])
+        check(done.returncode == 0, f"`turnlog {arguments[0]}` succeeds: {done.stderr}")
+        return done.stdout
 
 
 @dataclass(frozen=True)
@@ -76,9 +105,13 @@ class Bench:
     async def compare(
         self, operations: Mapping[Name, Operation], calls: int
     ) -> dict[Name, Samples]:
-        """Each run's p50 in milliseconds. The operations alternate call by call."""
+        """Each run's p50 in milliseconds."""
         clocks = {name: partial(milliseconds, operation) for name, operation in operations.items()}
+        return await self.alternate(clocks, calls)
+
+    async def alternate(self, clocks: Mapping[Name, Sampler], calls: int) -> dict[Name, Samples]:
+        """Each run's median, with the clocks taking turns call by call."""
         calls = self.size(calls, quick=min(calls, 3))
         await interleave(clocks, calls // 5 + 1)  # warms up
         runs = [await interleave(clocks, calls) for _ in range(self.runs)]
-        return {name: [median(run[name]) for run in runs] for name in operations}
+        return {name: [median(run[name]) for run in runs] for name in clocks}

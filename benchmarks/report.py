@@ -29,6 +29,10 @@ def ratios(these: Samples, those: Samples) -> Samples:
     return [this / that for this, that in zip(these, those, strict=True)]
 
 
+def differences(these: Samples, those: Samples) -> Samples:
+    return [this - that for this, that in zip(these, those, strict=True)]
+
+
 @dataclass(frozen=True)
 class Target:
     measure: str

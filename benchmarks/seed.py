@@ -10,15 +10,21 @@ BATCH = 1_000
 _TOTALS = ("total_messages", "total_turns", "total_tokens", "total_lean_tokens")
 
 
-async def append(http: Http, session: str, messages: Sequence[object], **create: object) -> None:
+async def append(
+    http: Http,
+    session: str,
+    messages: Sequence[object],
+    format: str | None = None,
+    **create: object,
+) -> None:
     for start in range(0, len(messages), BATCH):
-        body = {"messages": messages[start : start + BATCH], "create": create}
+        body = {"messages": messages[start : start + BATCH], "format": format, "create": create}
         await http.json("POST", f"/v1/sessions/{session}/events", body)
 
 
-async def conversation(turnlog: Turnlog, session: str, events: int, **create: object) -> None:
+async def conversation(turnlog: Turnlog, session: str, events: int) -> None:
     """A new session of that many messages; past one batch, in whole batches."""
-    await append(turnlog.http, session, prose.messages(min(events, BATCH)), **create)
+    await append(turnlog.http, session, prose.messages(min(events, BATCH)))
     if events <= BATCH:
         return
     connection, copies = turnlog.database.connection, events // BATCH - 1

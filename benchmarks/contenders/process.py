@@ -17,12 +17,6 @@ Driver = Callable[..., Awaitable[Any]]
 
 _ROOT = Path(__file__).parents[2]
 _HARNESS = ("uvloop", "httptools", "msgspec")
-_NO_TELEMETRY = {
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "OTEL_SDK_DISABLED": "true",
-    "LANGSMITH_TRACING": "false",
-    "LANGCHAIN_TRACING_V2": "false",
-}
 
 
 def _python(entry: Entry) -> list[str]:
@@ -43,7 +37,6 @@ async def driver(entry: Entry, url: str) -> AsyncIterator[Driver]:
         stdin=PIPE,
         stdout=PIPE,
         cwd=_ROOT,
-        env=os.environ | _NO_TELEMETRY,
     )
     commands, answers = process.stdin, process.stdout
     assert commands and answers
