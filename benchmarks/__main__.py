@@ -44,6 +44,10 @@ _NO_TELEMETRY = {
 }
 
 
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.command()
 def main(
     parts: Annotated[
         list[str] | None, typer.Argument(help=f"All when absent: {', '.join(PARTS)}.")
@@ -95,4 +99,4 @@ def _chosen(names: list[str] | None, known: list[str]) -> list[str]:
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    app()

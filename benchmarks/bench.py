@@ -20,7 +20,6 @@ from tests.support.postgres import Postgres, query
 from tests.support.service import TURNLOG, Service, environment
 
 TENANT = "bench"
-JSON_LINES = "application/x-ndjson"
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,20 @@ class Turnlog:
     async def delete(self, session: str) -> None:
         await self.http.json("DELETE", f"/v1/sessions/{session}")
 
+    async def expire(self, session: str) -> None:
+        await self.database.connection.execute(
+            "UPDATE turnlog.sessions SET expires_at = now() WHERE id = $1", session
+        )
+
     async def export(self, session: str, file: Path) -> None:
         with file.open("wb") as lines:
             await self.http.send(encode("GET", f"/v1/sessions/{session}/export"), lines.write)
 
     async def restore(self, file: Path) -> None:
-        headers = {"authorization": f"Bearer {KEY}", "content-type": JSON_LINES}
-        post = partial(httpx.post, f"{self.service.url}/v1/imports", headers=headers, timeout=None)
+        """With httpx, which streams the upload. Without TLS there are no certificates to load."""
+        url = f"{self.service.url}/v1/imports"
+        headers = {"authorization": f"Bearer {KEY}", "content-type": "application/x-ndjson"}
+        post = partial(httpx.post, url, headers=headers, timeout=None, verify=False)
         with file.open("rb") as lines:
             (await asyncio.to_thread(post, content=lines)).raise_for_status()
 

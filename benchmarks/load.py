@@ -9,22 +9,25 @@ import httptools
 import msgspec
 
 KEY = "benchmark-key-0123456789abcdef"
+_HEADERS = f"host: 127.0.0.1\r\naccept: */*\r\nauthorization: Bearer {KEY}\r\n"
 
 Sink = Callable[[bytes], object]
 
 
-def encode(method: str, path: str, body: object = None, media: str = "application/json") -> bytes:
-    """A request as it goes on the wire. A body that is not bytes goes as JSON."""
-    head = f"{method} {path} HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {KEY}\r\n"
+def encode(method: str, path: str, body: object = None) -> bytes:
+    """A request as it goes on the wire. The body goes as JSON."""
+    head = f"{method} {path} HTTP/1.1\r\n{_HEADERS}"
     if body is None:
         return f"{head}\r\n".encode()
-    data = body if isinstance(body, bytes) else msgspec.json.encode(body)
-    return f"{head}content-type: {media}\r\ncontent-length: {len(data)}\r\n\r\n".encode() + data
+    data = msgspec.json.encode(body)
+    head += f"content-type: application/json\r\ncontent-length: {len(data)}\r\n\r\n"
+    return head.encode() + data
 
 
 class _Connection(asyncio.Protocol):
     transport: asyncio.Transport
     _status: asyncio.Future[int]
+    refusal = b""  # the body of an answer that is no success
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -39,7 +42,10 @@ class _Connection(asyncio.Protocol):
         self._parser.feed_data(data)
 
     def on_body(self, chunk: bytes) -> None:
-        self._sink(chunk)
+        if self._parser.get_status_code() < 300:
+            self._sink(chunk)
+        else:
+            self.refusal += chunk
 
     def on_message_complete(self) -> None:
         if not self._status.done():
@@ -70,17 +76,34 @@ class Http:
         chunks: list[bytes] = []
         try:
             status = await connection.exchange(request, sink or chunks.append)
+            if status >= 300:
+                line = request.partition(b"\r\n")[0]
+                raise RuntimeError(f"{line!r} was answered with {status}: {connection.refusal!r}")
         except BaseException:
             connection.transport.close()
             raise
         self._idle.append(connection)
-        if status >= 300:
-            line = request.partition(b"\r\n")[0]
-            raise RuntimeError(f"{line!r} was answered with {status}: {b''.join(chunks)[:500]!r}")
         return b"".join(chunks)
 
     async def json(self, method: str, path: str, body: object = None) -> Any:
         return msgspec.json.decode(await self.send(encode(method, path, body)) or b"null")
+
+    async def listen(self, path: str, until: bytes) -> "asyncio.Task[bytes]":
+        """Returns once a stream has sent `until`. It stays open until the task is cancelled."""
+        arrived: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        recent = b""
+
+        def sink(chunk: bytes) -> None:
+            nonlocal recent
+            recent = recent[-len(until) :] + chunk
+            if until in recent and not arrived.done():
+                arrived.set_result(None)
+
+        stream = asyncio.create_task(self.send(encode("GET", path), sink))
+        await asyncio.wait([arrived, stream], return_when=asyncio.FIRST_COMPLETED)
+        if stream.done():
+            raise ConnectionError(f"The stream {path} ended.") from stream.exception()
+        return stream
 
     async def _connection(self) -> _Connection:
         while self._idle:

@@ -18,6 +18,8 @@ def number(value: float) -> str:
 
 def spread(samples: Samples, unit: str = "") -> str:
     """The median of the runs, then the least and the greatest."""
+    if not samples:
+        return ""
     middle = number(median(samples)) + unit
     if len(samples) == 1:
         return middle

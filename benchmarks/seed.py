@@ -1,6 +1,7 @@
 """Fills turnlog quickly: a little through the API, and the rest as copies made in SQL."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from benchmarks import prose
 from benchmarks.bench import Database, Turnlog
@@ -22,9 +23,9 @@ async def append(
         await http.json("POST", f"/v1/sessions/{session}/events", body)
 
 
-async def conversation(turnlog: Turnlog, session: str, events: int) -> None:
+async def conversation(turnlog: Turnlog, session: str, events: int, **create: Any) -> None:
     """A new session of that many messages; past one batch, in whole batches."""
-    await append(turnlog.http, session, prose.messages(min(events, BATCH)))
+    await append(turnlog.http, session, prose.messages(min(events, BATCH)), **create)
     if events <= BATCH:
         return
     connection, copies = turnlog.database.connection, events // BATCH - 1

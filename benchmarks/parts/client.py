@@ -9,7 +9,6 @@ from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from openai import AsyncOpenAI
 from pydantic import SecretStr
-from turnlog_client import AsyncTurnlog, Turnlog
 from turnlog_client.agents import TurnlogSession
 from turnlog_client.langchain import TurnlogMiddleware
 
@@ -19,6 +18,7 @@ from benchmarks.load import KEY, Http, encode
 from benchmarks.report import differences
 from benchmarks.timing import check, milliseconds
 from tests.support.scripted_llm import ScriptedLLM
+from turnlog_client import AsyncTurnlog, Turnlog
 
 Turn = Callable[[str], Awaitable[object]]  # in the session of that id
 Ways = dict[str, Turn]  # the first does without the client
