@@ -41,8 +41,8 @@ async def run(bench: Bench) -> None:
             rows += [(name, time, []) for name, time in (await bench.compare(pages, 3)).items()]
 
     bench.report.text(
-        f"## Every route\n\nSmall is {_SMALL} events, sessions or metadata keys. Large is a session "
-        f"of {large:,} events, and a batch or page of {min(large, seed.BATCH):,}."
+        f"## Every route\n\nSmall is {_SMALL} events, sessions or metadata keys. Large is a "
+        f"session of {large:,} events, and a batch or page of {min(large, seed.BATCH):,}."
     )
     bench.report.table(["ms", "Small", "Large"], rows)
 
