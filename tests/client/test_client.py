@@ -64,7 +64,7 @@ async def test_the_async_client(async_client, id):
     await chat.delete()
     with pytest.raises(tl.SessionNotFound):
         await chat.get()
-    assert (await async_client.import_session(copy)).session.version == 13
+    assert (await async_client.import_session(copy)).version == 13
 
 
 async def test_the_sync_client_works_inside_an_event_loop(client, id):
@@ -193,14 +193,15 @@ def test_search_and_tools(client, id):
     first.append("the parcel went to Oslo")
     second.append("another parcel", "a letter")
 
-    found = client.search(id, keyword="PARCEL", page_size=1)
-    assert {event.session_id for event in found} == {first.id, second.id}
+    found = client.search(id, keyword="PARCEL", order="desc", page_size=1)
+    assert [event.session_id for event in found] == [second.id, first.id]
     tools = client.list_tools(format="anthropic", cross_session=True)
     assert "cross_session_search" in [tool["name"] for tool in tools]
-    assert "Oslo" in first.run_tool("conversation_search", {"query": "parcel"})
-    assert "Oslo" not in second.run_tool("conversation_search", '{"query": "parcel"}')
-    assert "Oslo" in second.run_tool("cross_session_search", {"query": "oslo"}, cross_session=True)
-    assert "JSON" in first.run_tool("conversation_search", '{"query": "par')
+    assert "Oslo" in first.run_tool("conversation_search", {"query": "parcel"}).content
+    assert "Oslo" not in second.run_tool("conversation_search", '{"query": "parcel"}').content
+    across = second.run_tool("cross_session_search", {"query": "oslo"}, cross_session=True)
+    assert "Oslo" in across.content and not across.is_error
+    assert first.run_tool("conversation_search", '{"query": "par').is_error
 
 
 @pytest.mark.parametrize("form", [list, b"".join, lambda lines: io.BytesIO(b"".join(lines))])
@@ -210,7 +211,7 @@ def test_export_and_import(client, id, form):
     before, lines = list(chat.read_events()), list(chat.export())
     chat.delete()
     imported = client.import_session(form(lines))
-    assert (imported.session.id, imported.expiry_reset) == (id, False)
+    assert (imported.id, imported.expiry_reset) == (id, False)
     assert list(chat.read_events()) == before
 
 

@@ -1,7 +1,6 @@
 """A line that fails as it is told, between the client and the real service."""
 
 import asyncio
-import threading
 from itertools import islice
 
 import httpx
@@ -129,7 +128,9 @@ def test_an_export_that_breaks_off_is_an_error(behind):
 
 def test_the_stream_resumes_wherever_it_is_cut(behind):
     outage = [REFUSED] * 6 + [problem(503, "unavailable")] * 6
-    chat, line = behind(None, 0, 450, *outage, 90, 700, 451)
+    # Before each stream, the client looks at the session.
+    cuts = [fault for size in (0, 450, 90, 451) for fault in (None, size)]
+    chat, line = behind(None, *cuts[:4], *outage, *cuts[4:])
     sent = [f"{n}\u2028é\n\ud83d" for n in range(8)]
     chat.append(sent)
     events = list(islice(chat.follow(after_seq=1), 7))
@@ -142,12 +143,15 @@ def test_following_no_session_is_an_error(client):
         next(client.session().follow())
 
 
-def test_the_stream_ends_with_the_session(client, id):
+@pytest.mark.parametrize("made_anew", [False, True])
+def test_the_stream_ends_with_the_session(client, id, made_anew):
     chat = client.session(id)
     chat.append("U1")
     events = chat.follow()
     assert next(events).seq == 1
-    threading.Thread(target=chat.delete).start()
+    chat.delete()
+    if made_anew:
+        chat.append(say("U2 A2"))
     assert list(events) == []
 
 

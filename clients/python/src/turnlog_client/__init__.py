@@ -13,6 +13,7 @@ from turnlog_client.answers import (
     Receipt,
     Repair,
     SessionInfo,
+    ToolResult,
     View,
 )
 from turnlog_client.errors import (
@@ -71,5 +72,6 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "VersionConflict",
+    "ToolResult",
     "View",
 ]

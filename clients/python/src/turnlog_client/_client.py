@@ -12,7 +12,7 @@ from turnlog_client._lines import AsyncLine, BlockingLine, Upload
 from turnlog_client._session import AsyncSession, Session
 from turnlog_client._twins import Awaiting, Blocking, iteration, operation
 from turnlog_client.answers import Event, Imported, SessionInfo
-from turnlog_client.options import Criteria, Format, SessionOptions
+from turnlog_client.options import Criteria, Format, Order, SessionOptions
 
 S = TypeVar("S", Session, AsyncSession)
 _TIMEOUT, _RETRIES = 60.0, 3
@@ -43,7 +43,7 @@ class _Client(Generic[S]):
         *,
         principal: str | None = None,
         metadata: Mapping[str, str | float | bool] | None = None,
-        order: Literal["asc", "desc"] | None = None,
+        order: Order | None = None,
         page_size: int | None = None,
     ) -> AsyncGenerator[SessionInfo, None]:
         """The sessions that have not expired, oldest first."""
@@ -61,10 +61,10 @@ class _Client(Generic[S]):
 
     @iteration
     async def search(
-        self, principal: str, *, page_size: int | None = None, **criteria: Unpack[Criteria]
+        self, principal: str, *, order: Order | None = None, page_size: int | None = None, **criteria: Unpack[Criteria]
     ) -> AsyncGenerator[Event, None]:
         """The events with a `keyword` or a `pattern`, in all of one principal's sessions."""
-        query = {"principal_name": principal, "limit": page_size, **criteria}
+        query = {"principal_name": principal, "order": order, "limit": page_size, **criteria}
         async for event in self._connection.items("/search", "events", query):
             yield Event.from_json(event)
 

@@ -26,7 +26,7 @@ _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 class Call:
     method: str
     path: str
-    body: Any = None
+    body: Any = None  # bytes are JSON already
     _: KW_ONLY
     query: Mapping[str, Any] | None = None
     upload: Upload | None = None
@@ -111,17 +111,19 @@ class Connection:
 
     def _request(self, call: Call) -> httpx.Request:
         headers, content = dict(self._headers), None
-        if call.body is not None:
-            headers["Content-Type"], content = "application/json", dumps(call.body)
-        elif call.upload is not None:
-            headers["Content-Type"] = "application/jsonl"
+        if call.upload is not None:
+            headers["Content-Type"] = "application/x-ndjson"
+            content = self.line.content(call.upload)
+        elif call.body is not None:
+            headers["Content-Type"] = "application/json"
+            content = call.body if isinstance(call.body, bytes) else dumps(call.body)
         if call.idempotency_key is not None:
             headers["Idempotency-Key"] = _header_text("An idempotency key", call.idempotency_key)
         return httpx.Request(
             call.method,
             self._base + call.path + query_string(call.query or {}),
             headers=headers,
-            content=content if call.upload is None else self.line.content(call.upload),
+            content=content,
             extensions={"timeout": self._timeouts[call.slow]},
         )
 

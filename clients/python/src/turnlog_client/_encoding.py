@@ -28,8 +28,12 @@ _encoder = json.JSONEncoder(
 
 
 def dumps(value: Any) -> bytes:
+    return json_bytes(_encoder.encode(value))
+
+
+def json_bytes(text: str) -> bytes:
     # `backslashreplace` spells a half surrogate exactly as JSON does.
-    return _encoder.encode(value).encode("utf-8", "backslashreplace")
+    return text.encode("utf-8", "backslashreplace")
 
 
 def message_list(given: Iterable[Message | Iterable[Message]]) -> list[Any]:

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from turnlog_client import _stream
 from turnlog_client._connection import Call, Connection
-from turnlog_client._encoding import message_list, segment
+from turnlog_client._encoding import json_bytes, message_list, segment
 from turnlog_client._twins import Awaiting, Blocking, iteration, operation
 from turnlog_client.answers import (
     CompactionOutcome,
@@ -17,6 +17,7 @@ from turnlog_client.answers import (
     Prompt,
     Receipt,
     SessionInfo,
+    ToolResult,
     View,
 )
 from turnlog_client.options import (
@@ -121,7 +122,7 @@ class _Session:
 
         Once connected, it waits out any outage and resumes without a gap or a repeat.
         """
-        return _stream.follow(self._connection, f"{self._path}/stream", after_seq)
+        return _stream.follow(self._connection, self._path, after_seq)
 
     @operation
     async def compact(self, **compaction: Unpack[Compaction]) -> CompactionOutcome:
@@ -152,15 +153,12 @@ class _Session:
     @operation
     async def run_tool(
         self, name: str, arguments: Mapping[str, Any] | str, *, cross_session: bool = False
-    ) -> str:
+    ) -> ToolResult:
         """Runs a tool of `list_tools` on the model's arguments: an object, or its JSON text."""
-        call = Call("POST", f"{self._path}/tools/{segment(name)}")
-        call.query = {"cross_session": cross_session or None}
-        if isinstance(arguments, str):
-            call.upload = arguments.encode("utf-8", "backslashreplace")
-        else:
-            call.body = arguments
-        return str((await self._connection.json(call))["content"])
+        body = json_bytes(arguments) if isinstance(arguments, str) else arguments
+        query = {"cross_session": cross_session or None}
+        result = await self._json("POST", f"/tools/{segment(name)}", body, query=query)
+        return ToolResult.from_json(result)
 
     @iteration
     async def export(self) -> AsyncGenerator[bytes, None]:

@@ -10,42 +10,31 @@ from turnlog_client.errors import SessionNotFound, TurnlogError
 
 
 async def follow(connection: Connection, path: str, after_seq: int) -> AsyncGenerator[Event, None]:
-    failures, has_begun = 0, False
+    """`path` is the session's."""
+
+    async def created_at() -> object:
+        return (await connection.json(Call("GET", path)))["created_at"]
+
+    original, failures = await created_at(), 0
     while True:
         try:
-            call = Call("GET", path, query={"after_seq": after_seq})
+            # A stream ends alike when a replica stops and when the session is deleted, after
+            # which its id may name a new one.
+            if failures and await created_at() != original:
+                return
+            call = Call("GET", f"{path}/stream", query={"after_seq": after_seq})
             response = await connection.send(call, stream=True)
-            failures, has_begun = 0, True
-            async with aclosing(_messages(connection.lines(response))) as messages:
-                async for kind, data in messages:
-                    if kind == b"deleted":
-                        return
-                    if kind == b"message":
-                        event = Event.from_json(json.loads(data))
+            failures = 0
+            async with aclosing(connection.lines(response)) as lines:
+                async for line in lines:
+                    if line.startswith(b"data:"):  # the service writes an event as one line
+                        event = Event.from_json(json.loads(line.removeprefix(b"data:")))
                         after_seq = event.seq
                         yield event
+        except SessionNotFound:
+            return
         except TurnlogError as error:
-            if has_begun and isinstance(error, SessionNotFound):
-                return
-            if not (has_begun and is_passing(error)):
+            if not is_passing(error):
                 raise
         await connection.line.sleep(backoff(failures))
         failures += 1
-
-
-async def _messages(
-    lines: AsyncGenerator[bytes, None],
-) -> AsyncGenerator[tuple[bytes, bytes], None]:
-    """The kind and the data of each message that has arrived whole."""
-    kind, data = b"message", list[bytes]()
-    async with aclosing(lines):
-        async for line in lines:
-            field, _, value = line.rstrip(b"\r\n").partition(b":")
-            if field == b"event":
-                kind = value.strip()
-            elif field == b"data":
-                data.append(value)
-            elif line.isspace():
-                if data:
-                    yield kind, b"\n".join(data)
-                kind, data = b"message", []

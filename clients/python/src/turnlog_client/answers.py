@@ -72,8 +72,7 @@ class SessionInfo(_Answer):
 
 
 @dataclass(frozen=True)
-class Imported(_Answer):
-    session: SessionInfo = field(metadata={"read": SessionInfo.from_json})
+class Imported(SessionInfo):
     expiry_reset: bool
     """The export's expiry had passed, so the session has the default one."""
 
@@ -134,3 +133,11 @@ class Prompt(Receipt):
     token_budget: int
     omitted_events: int
     repairs: list[Repair] = field(metadata=_list_of(Repair))
+
+
+@dataclass(frozen=True)
+class ToolResult(_Answer):
+    content: str
+    """Goes to the model as the tool's output."""
+    is_error: bool
+    """The arguments were wrong, and `content` tells the model how to correct them."""

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, Protocol, TypedDict
 
 Format = Literal["openai-chat", "openai-responses", "anthropic"]
+Order = Literal["asc", "desc"]
 Role = Literal["user", "assistant", "tool", "system"]
 
 
