@@ -18,6 +18,7 @@ from tests.support.scripted_llm import Reply, Status, ToolCall
 from tests.support.service import Service
 from turnlog import errors
 from turnlog.api import answers
+from turnlog.api.routes import ROUTES
 from turnlog.domain import criteria, events, policy, sessions
 from turnlog.domain.prompt.build import PromptOptions
 from turnlog_client import options
@@ -263,6 +264,16 @@ def test_bad_settings_are_refused_without_being_repeated(settings):
     with pytest.raises(ValueError) as raised:
         tl.Turnlog(**settings)
     assert "secret" not in str(raised.value)
+
+
+def test_there_is_a_method_for_each_route():
+    for_other_clients = ("/mcp", "/chat/completions", "/models")
+    renamed = {"append_events": "append", "build_prompt": "prompt", "stream_events": "follow"}
+    methods = {*dir(tl.Turnlog), *dir(tl.Session)}
+    for route in ROUTES:
+        if not route.path.endswith(for_other_clients):
+            name = renamed.get(route.name, route.name)
+            assert methods & {name, name.removesuffix("_session").removesuffix("_events")}, name
 
 
 def test_there_is_one_exception_for_each_code():

@@ -104,7 +104,7 @@ async def test_messages_that_come_again_are_stored_once(new_agent, run, chat, ll
     assert names(chat.read_messages()) == "yes A[c] T[c] A1 yes A2"
 
 
-async def test_a_call_that_a_person_edits_is_stored_as_edited(new_agent, run, chat, llm):
+async def test_a_run_that_waits_for_a_person_to_edit_a_call(new_agent, run, chat, llm):
     agent = new_agent(HumanInTheLoopMiddleware({"look_up": True}), checkpointer=InMemorySaver())
     llm.script(calls("c", words=1), "A1")
     await run(agent, "U1")

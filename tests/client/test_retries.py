@@ -120,10 +120,11 @@ def test_no_service(waits):
 
 
 def test_an_export_that_breaks_off_is_an_error(behind):
-    chat, _ = behind(None, 400)
+    chat, _ = behind(None, 400, httpx.Response(200, content=b'{}\n{"id'))
     chat.append(say("U1 A1 U2"))
-    with pytest.raises(tl.ConnectionFailed):
-        list(chat.export())
+    for _ in range(2):
+        with pytest.raises(tl.ConnectionFailed):
+            list(chat.export())
 
 
 def test_the_stream_resumes_wherever_it_is_cut(behind):

@@ -67,11 +67,11 @@ __all__ = [
     "SummarizerNotConfigured",
     "SystemMessageNotAllowed",
     "TooLarge",
+    "ToolResult",
     "Turnlog",
     "TurnlogError",
     "Unauthorized",
     "Unavailable",
     "VersionConflict",
-    "ToolResult",
     "View",
 ]

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator, Mapping
 from datetime import datetime
-from typing import Any, Generic, Literal, Self, TypeVar, Unpack
+from typing import Any, Generic, Self, TypeVar, Unpack
 
 import httpx
 
@@ -61,7 +61,12 @@ class _Client(Generic[S]):
 
     @iteration
     async def search(
-        self, principal: str, *, order: Order | None = None, page_size: int | None = None, **criteria: Unpack[Criteria]
+        self,
+        principal: str,
+        *,
+        order: Order | None = None,
+        page_size: int | None = None,
+        **criteria: Unpack[Criteria],
     ) -> AsyncGenerator[Event, None]:
         """The events with a `keyword` or a `pattern`, in all of one principal's sessions."""
         query = {"principal_name": principal, "order": order, "limit": page_size, **criteria}

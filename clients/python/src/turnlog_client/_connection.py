@@ -84,6 +84,8 @@ class Connection:
                     start.append(rest)
         except httpx.TransportError as error:
             raise self._no_answer(error) from error
+        if any(start):
+            raise ConnectionFailed(f"The answer from {self._url} ends in mid-line. Try again.")
 
     async def send(self, call: Call, *, stream: bool = False) -> httpx.Response:
         """With `stream`, the body of a success is left for `lines`."""
