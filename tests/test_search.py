@@ -329,6 +329,11 @@ async def test_a_pathological_pattern_is_stopped(plain_api, plain_service, patte
     await eventually(stopped, 5)
 
 
+async def test_a_pattern_is_tried_only_where_the_keywords_match(plain_api):
+    chat = await owned(plain_api, user("ab" * 2_000 + "cx", "qqqx"))
+    assert await found(chat, pattern=SLOW_TO_MATCH, keyword=["q", "z"]) == [2]
+
+
 async def test_slow_patterns_leave_the_pool_to_other_callers(plain_api, plain_service):
     chat = await owned(plain_api, user("ab" * 2_000 + "cx"))
     requests = [chat.get("/events", pattern=SLOW_TO_MATCH) for _ in range(POOL_SIZE)]

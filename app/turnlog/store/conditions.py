@@ -51,13 +51,12 @@ class Conditions:
 
     def on_text(self, criteria: Criteria) -> str:
         """Over the search index `t`."""
-        conditions = ""
-        if criteria.keyword:
-            found = [self._holds(search_form(keyword)) for keyword in criteria.keyword]
-            conditions += f" AND ({(' AND ' if criteria.match == 'all' else ' OR ').join(found)})"
-        if criteria.pattern:
-            conditions += f" AND ({self._matches(posix_pattern(criteria.pattern))})"
-        return conditions
+        found = [self._holds(search_form(keyword)) for keyword in criteria.keyword or ()]
+        keywords = (" AND " if criteria.match == "all" else " OR ").join(found) or "true"
+        if not criteria.pattern:
+            return f" AND ({keywords})"
+        # Left to itself, the planner would try the pattern on texts that the keywords rule out.
+        return f" AND CASE WHEN {keywords} THEN {self._matches(criteria.pattern)} END"
 
     def on_pattern(self, criteria: Criteria) -> str:
         """Compiles the pattern, so that a wrong one is refused even with no text to try."""
@@ -69,6 +68,7 @@ class Conditions:
         return f"{_FOLDED} LIKE {self.bind(f'%{keyword.translate(_LITERAL)}%')}"
 
     def _matches(self, pattern: str) -> str:
+        pattern = posix_pattern(pattern)
         condition = f"t.text ~ {self.bind(pattern)}"
         if folded := folded_pattern(pattern):
             condition += f" OR coalesce(t.folded, t.text) ~ {self.bind(folded)}"
@@ -90,7 +90,7 @@ async def blaming_the_pattern() -> AsyncIterator[None]:
     except StatementTimeout:
         raise InvalidRequest(
             "pattern: the search took too long (TURNLOG_SEARCH_TIMEOUT_SECONDS). Simplify the "
-            "pattern, or narrow the search with a keyword or a time."
+            "pattern, or narrow the search with a keyword."
         ) from None
     finally:
         _PATTERN_SLOTS.release()
