@@ -9,6 +9,7 @@ from turnlog.store.leases import LeaseRepository
 from turnlog.store.lists import ListRepository
 from turnlog.store.search import SearchRepository
 from turnlog.store.sessions import SessionRepository
+from turnlog.store.timeline import TimelineRepository
 from turnlog.store.transfer import TransferRepository
 from turnlog.store.versions import VersionRepository
 from turnlog.store.views import ViewRepository
@@ -25,6 +26,7 @@ class Store:
         self.search = SearchRepository(tenant, db)
         self.versions = VersionRepository(tenant, db)
         self.transfer = TransferRepository(tenant, db)
+        self.timeline = TimelineRepository(tenant, db)
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator["Store"]:

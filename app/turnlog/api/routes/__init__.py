@@ -11,6 +11,7 @@ from turnlog.api.routes import (
     recall,
     sessions,
     stream,
+    timeline,
     transfer,
 )
 
@@ -23,6 +24,7 @@ ROUTES = [
         compactions,
         recall,
         history,
+        timeline,
         stream,
         transfer,
         gateway,

@@ -1,0 +1,35 @@
+// The API key: asked for when the service wants one, and kept for this tab alone.
+
+const STORED_AS = "turnlog.key";
+const dialog = document.querySelector("#key-dialog");
+const form = dialog.querySelector("form");
+const forget = document.querySelector("#forget-key");
+let asking = null;
+
+export const currentKey = () => sessionStorage.getItem(STORED_AS);
+
+/** Resolves once there is a key other than the refused one. All requests share one dialog. */
+export async function replaceKey(refused) {
+  if (currentKey() !== refused) return;
+  asking ??= new Promise((resolve) => {
+    dialog.querySelector(".problem").hidden = refused === null;
+    dialog.showModal();
+    form.onsubmit = () => {
+      sessionStorage.setItem(STORED_AS, form.elements.key.value.trim());
+      form.elements.key.value = "";
+      forget.hidden = false;
+      asking = null;
+      resolve();
+    };
+  });
+  await asking;
+}
+
+// Without a key there is nothing to see behind the dialog.
+dialog.addEventListener("close", () => asking && !dialog.open && dialog.showModal());
+
+forget.hidden = currentKey() === null;
+forget.addEventListener("click", () => {
+  sessionStorage.removeItem(STORED_AS);
+  location.reload();
+});
