@@ -11,4 +11,4 @@ class TimelineRepository(Repository):
 
     async def total_tokens(self, key: int, versions: list[int]) -> dict[int, int]:
         rows = await self.db.fetch(sql("timeline_totals"), key, versions)
-        return {0: 0} | {seq: tokens for seq, tokens in rows}
+        return {0: 0} | {row["seq"]: row["total_tokens"] for row in rows}
