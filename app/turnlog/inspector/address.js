@@ -6,12 +6,18 @@ const listeners = [];
 export const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
 /** The current address with some changes. Null or an empty string removes a field. */
-export function link(changes) {
+function link(changes) {
   const fields = Object.entries({ ...address(), ...changes });
   return `#${new URLSearchParams(fields.filter(([, value]) => value != null && value !== ""))}`;
 }
 
-export const sessionLink = (session, seq = null) => link({ session, seq, at: null });
+/** A link's attributes. Its target is worked out again on use: the address may have moved on. */
+export function linkTo(changes) {
+  const renew = ({ currentTarget }) => (currentTarget.href = link(changes));
+  return { href: link(changes), onclick: renew, onpointerdown: renew };
+}
+
+export const linkToSession = (session, seq = null) => linkTo({ session, seq, at: null });
 
 /** Changes the address without adding a step for the Back button. */
 export function adjust(changes) {

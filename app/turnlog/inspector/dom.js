@@ -34,12 +34,13 @@ export function fold(kind, key, summary, content) {
     filled = true;
   };
   node.open = opened.has(key);
-  node.addEventListener("toggle", update);
+  node.addEventListener("toggle", () => node.isConnected && update());
   update();
   return node;
 }
 
 export const unfold = (key) => opened.add(key);
+export const takeFold = (key) => opened.delete(key);
 export const forgetFolds = () => opened.clear();
 
 /** Replaces the children, and keeps the keyboard's place by `data-key`. */

@@ -1,8 +1,8 @@
 // Draws a stretch of the log as it stood at one version, with what left the view folded away.
 
-import { link } from "./address.js";
+import { linkTo } from "./address.js";
 import { readText, sessionPath } from "./api.js";
-import { fold, h, unfold } from "./dom.js";
+import { fold, h, takeFold, unfold } from "./dom.js";
 import { drawMessage, pairCalls } from "./messages.js";
 import { partsOf } from "./parts.js";
 import { showJson } from "./raw.js";
@@ -19,7 +19,9 @@ export function drawEvents(events, timeline, reveal) {
     if (state === "mark") return run.map(drawEntry);
     if (state === "view") return drawTurns(run);
     const key = `${state}.${event.seq}`;
-    if (run.some((entry) => entry.event.seq === reveal)) unfold(key);
+    // A run that was open stays so when earlier events join it, and its key changes.
+    const isWanted = ({ event }) => takeFold(`${state}.${event.seq}`) || event.seq === reveal;
+    if (run.filter(isWanted).length) unfold(key);
     const tokens = run.reduce((sum, entry) => sum + entry.event.tokens, 0);
     const summary = [
       h("strong", {}, count(run.length, `${state} event`)),
@@ -84,13 +86,13 @@ function drawEntry(entry) {
 }
 
 function drawMark(event, title, text) {
-  const before = { href: link({ at: event.seq - 1, seq: null }), "data-key": `before.${event.seq}` };
+  const before = linkTo({ at: event.seq - 1, seq: null });
   return h(
     `div.mark.${title.toLowerCase()}`,
     {},
     h("strong", {}, title),
     h("span", {}, text),
-    h("a", before, "See before"),
+    h("a", { ...before, "data-key": `before.${event.seq}` }, "See before"),
     stamp(event),
   );
 }

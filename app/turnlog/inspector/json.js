@@ -23,4 +23,5 @@ export function indent(text) {
   });
 }
 
-export const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+export const asText = (value) =>
+  typeof value === "string" ? value : (JSON.stringify(value) ?? "");

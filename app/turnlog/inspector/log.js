@@ -43,6 +43,7 @@ export class LogPane {
     [this.#place, this.#drawn] = [`${at} ${seq}`, drawing];
 
     const restoreScroll = this.#rememberScroll();
+    if (last === end) this.#last = Infinity;
     redraw(
       this.scroller,
       first > 1 && action("earlier", count(first - 1, "earlier event"), () => this.#earlier(last)),

@@ -97,6 +97,11 @@ function other(value) {
 function media(noun, source) {
   const url = asText(source?.url ?? source?.file_url ?? (typeof source === "string" ? source : ""));
   const data = asText(source?.data ?? source?.file_data ?? (url.startsWith("data:") ? url : ""));
-  const where = data ? `inline, ${count(data.length, "character")}` : url || asText(source?.file_id);
-  return { kind: "media", label: dotted(noun, asText(source?.filename ?? ""), where).slice(0, 300) };
+  const where = data
+    ? `inline, ${count(data.length, "character")}`
+    : url || asText(source?.file_id);
+  return {
+    kind: "media",
+    label: dotted(noun, asText(source?.filename ?? ""), where).slice(0, 300),
+  };
 }

@@ -37,7 +37,11 @@ export class PromptPane {
     if (this.#drawn === drawing) return;
     if (document.activeElement !== this.fields.budget) this.fields.budget.value = budget;
     this.fields.format.value = format;
-    const body = { at, token_budget: budget ? Number(budget) : null, output_format: format || null };
+    const body = {
+      at,
+      token_budget: budget ? Number(budget) : null,
+      output_format: format || null,
+    };
     try {
       const text = await readText(`${this.path}/prompt`, { body, signal: this.signal });
       const prompt = parse(text);

@@ -1,6 +1,6 @@
 // Says in words what the service changed to make a prompt valid and fit.
 
-import { link } from "./address.js";
+import { linkTo } from "./address.js";
 import { h } from "./dom.js";
 import { count, number } from "./words.js";
 
@@ -39,12 +39,13 @@ export function drawRepairs({ repairs, omitted_events }) {
         {},
         h("span", { title: kind }, EXPLANATIONS.get(kind) ?? kind.replaceAll("_", " ")),
         found.slice(-LINKS_SHOWN).map(({ seq }) => eventLink(kind, seq)),
-        found.length > LINKS_SHOWN && h("span", {}, `and ${number(found.length - LINKS_SHOWN)} more`),
+        found.length > LINKS_SHOWN &&
+          h("span", {}, `and ${number(found.length - LINKS_SHOWN)} more`),
       ),
     ),
   );
 }
 
 function eventLink(kind, seq) {
-  return h("a", { href: link({ seq }), "data-key": `${kind}.${seq}` }, `#${seq}`);
+  return h("a", { ...linkTo({ seq }), "data-key": `${kind}.${seq}` }, `#${seq}`);
 }

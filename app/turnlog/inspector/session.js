@@ -1,6 +1,6 @@
 // The page of one session. One `refresh` brings all of it in line with the address and the log.
 
-import { address, link } from "./address.js";
+import { address, linkTo, linkToSession } from "./address.js";
 import { read, readText, sessionPath } from "./api.js";
 import { Chart } from "./chart.js";
 import { forgetFolds, h, redraw } from "./dom.js";
@@ -14,11 +14,16 @@ import { showLogAndView, showPrompt } from "./stages.js";
 import { dotted } from "./words.js";
 
 const REST_MILLISECONDS = 150;
+const RETRY_MILLISECONDS = 3000;
 const FACTS = ["principal_name", "agent_name", "agent_model"];
 
 /** Fills `container`, and returns the page's `refresh` and `close`. */
 export function openSession(container, id, onVersion) {
-  const page = h("div.session", {}, document.querySelector("#session-page").content.cloneNode(true));
+  const page = h(
+    "div.session",
+    {},
+    document.querySelector("#session-page").content.cloneNode(true),
+  );
   const part = (selector) => page.querySelector(selector);
   const closing = new AbortController();
   const { signal } = closing;
@@ -29,10 +34,10 @@ export function openSession(container, id, onVersion) {
   const prompt = new PromptPane(part(".prompt"), path, signal, (found) => showPrompt(page, found));
   let session = null;
   let version = null;
+  let retry = null;
 
   async function update() {
     const wanted = address();
-    part(".back").href = link({ session: null, at: null, seq: null });
     if (session === null) {
       session = await read(path, { signal });
       redraw(part(".facts"), drawFacts(session, path));
@@ -58,16 +63,22 @@ export function openSession(container, id, onVersion) {
   }
 
   function report(error) {
+    clearTimeout(retry);
+    if (signal.aborted) return;
     const node = part(".session > .problem");
     node.hidden = error === null;
     if (error === null) return;
+    retry = setTimeout(refresh, RETRY_MILLISECONDS);
+    // What was read stays in sight through an outage, but not once it is refused or gone.
+    if (error.status < 500) part(".loaded").hidden = true;
+    if (node.firstChild?.data === error.message) return; // or it would be announced again
     const badVersion = error.status === 422 && address().at !== undefined;
-    redraw(node, error.message, badVersion && h("a", { href: link({ at: null }) }, "Go to latest"));
-    if (error.status >= 400 && error.status < 500) part(".loaded").hidden = true;
+    redraw(node, error.message, badVersion && h("a", linkTo({ at: null }), "Go to latest"));
   }
 
   forgetFolds();
   part("h1").textContent = id;
+  part(".title").prepend(h("a.back", linkToSession(null), "← Sessions"));
   container.replaceChildren(page);
   part("h1").focus();
   return {
@@ -85,7 +96,7 @@ function drawFacts({ metadata, forked_from, last_compaction }, path) {
   const failure = last_compaction?.detail;
   return [
     h("span", {}, dotted(...FACTS.map((key) => asText(metadata[key] ?? "").slice(0, 80)))),
-    origin && h("a", { href: link({ ...origin, seq: null }) }, `Fork of ${origin.session}`),
+    origin && h("a", linkTo({ ...origin, seq: null }), `Fork of ${origin.session}`),
     h("button.plain", { onclick: () => showJson("Session", readText(path)) }, "Details"),
     failure && h("span.warning", {}, `Last compaction: ${failure}`),
   ];

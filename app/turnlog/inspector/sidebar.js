@@ -1,6 +1,6 @@
 // The list of sessions, or of the messages that match a search.
 
-import { address, adjust, sessionLink } from "./address.js";
+import { address, adjust, linkToSession } from "./address.js";
 import { read, sessionPath } from "./api.js";
 import { action, h, problem, redraw } from "./dom.js";
 import { asText } from "./json.js";
@@ -8,7 +8,7 @@ import { partsOf } from "./parts.js";
 import { count, dotted, time } from "./words.js";
 
 const PAGE = 50;
-const POLL_MILLISECONDS = 1500;
+const POLL_MILLISECONDS = 3000;
 const form = document.querySelector("#find");
 const found = document.querySelector("#found");
 let listing = null;
@@ -25,6 +25,8 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   form.elements.q.focus();
 });
+
+setInterval(poll, POLL_MILLISECONDS);
 
 export function updateSidebar() {
   const { principal = "", q = "", session } = address();
@@ -70,7 +72,7 @@ function matches(principal, session, keyword) {
 }
 
 async function load(list) {
-  if (list.loading || list !== listing) return;
+  if (list.loading) return;
   Object.assign(list, { loading: true, error: null });
   try {
     const [items, cursor] = await list.page(list.cursor);
@@ -79,7 +81,18 @@ async function load(list) {
     list.error = error;
   }
   list.loading = false;
-  if (list.polls && !list.items.length) setTimeout(() => load(list), POLL_MILLISECONDS);
+  draw();
+}
+
+/** Shows new sessions as they come, until the reader pages further down. */
+async function poll() {
+  const list = listing;
+  const isIdle = () => list === listing && !list.loading && list.items.length <= PAGE;
+  if (!list.polls || !isIdle() || document.hidden || document.querySelector("dialog[open]")) return;
+  const [items, cursor] = await list.page().catch(() => []); // the next round tries again
+  if (!items || !isIdle()) return;
+  if (!list.error && JSON.stringify(items) === JSON.stringify(list.items)) return;
+  Object.assign(list, { items, cursor, error: null });
   draw();
 }
 
@@ -87,7 +100,12 @@ function draw() {
   const { items, cursor, error, loading, none, drawItem } = listing;
   redraw(
     found,
-    items.length > 0 && h("ul", {}, items.map((item) => h("li", {}, drawItem(item)))),
+    items.length > 0 &&
+      h(
+        "ul",
+        {},
+        items.map((item) => h("li", {}, drawItem(item))),
+      ),
     error ? problem(error) : !items.length && !loading && h("p.empty", {}, none),
     cursor && action("more", "Show more", () => load(listing)),
   );
@@ -97,7 +115,7 @@ function drawSession({ id, metadata, version, created_at }) {
   const current = id === address().session && "page";
   return h(
     "a",
-    { href: sessionLink(id), "data-key": id, "aria-current": current, title: time(created_at) },
+    { ...linkToSession(id), "data-key": id, "aria-current": current, title: time(created_at) },
     h("strong", {}, id),
     h("span", {}, dotted(metadata.principal_name?.slice(0, 80), count(version, "event"))),
   );
@@ -107,7 +125,7 @@ function drawMatch({ id, session_id, seq, role, message }, keyword) {
   const current = session_id === address().session && String(seq) === address().seq && "page";
   return h(
     "a",
-    { href: sessionLink(session_id, seq), "data-key": id, "aria-current": current },
+    { ...linkToSession(session_id, seq), "data-key": id, "aria-current": current },
     h("span", {}, dotted(session_id, `#${seq}`, role)),
     h("div.excerpt", {}, excerpt(wordsOf(partsOf(message)), keyword)),
   );
