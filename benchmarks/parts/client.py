@@ -9,8 +9,6 @@ from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from openai import AsyncOpenAI
 from pydantic import SecretStr
-from turnlog_client.agents import TurnlogSession
-from turnlog_client.langchain import TurnlogMiddleware
 
 from benchmarks import prose, seed
 from benchmarks.bench import Bench
@@ -19,6 +17,8 @@ from benchmarks.report import differences
 from benchmarks.timing import check, milliseconds
 from tests.support.scripted_llm import ScriptedLLM
 from turnlog_client import AsyncTurnlog, Turnlog
+from turnlog_client.agents import TurnlogSession
+from turnlog_client.langchain import TurnlogMiddleware
 
 Turn = Callable[[str], Awaitable[object]]  # in the session of that id
 Ways = dict[str, Turn]  # the first does without the client
