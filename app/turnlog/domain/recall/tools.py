@@ -1,6 +1,7 @@
 """Each tool as the model is told of it: its name, its purpose and its arguments."""
 
 import re
+from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, ValidationError, field_validator
@@ -72,8 +73,14 @@ class Tool(NamedTuple):
         takes = f"{self.name} takes {', '.join(self.arguments.model_fields)}."
         if not isinstance(sent, dict):
             raise Mistake(f"The arguments must be one complete JSON object. {takes}")
+        given = {
+            # pydantic would spell out every digit of 1e999999999.
+            name: float(value) if isinstance(value, Decimal) else value
+            for name, value in sent.items()
+            if value is not None
+        }
         try:
-            return self.arguments.model_validate({k: v for k, v in sent.items() if v is not None})
+            return self.arguments.model_validate(given)
         except ValidationError as error:
             raise Mistake(f"{describe(error)} {takes}") from None
 
