@@ -79,7 +79,9 @@ def on_a_terminal(service, *arguments, stdout=None):
 async def test_the_corpus_imports_with_one_command(api, turnlog):
     done = turnlog("import", *sorted(Path(os.environ["CORPUS_DIR"]).resolve().glob("*.jsonl")))
     records = conversations()
-    for id, record, read in zip(done.stdout.split(), records, await read_back(api, done), strict=True):
+    for id, record, read in zip(
+        done.stdout.split(), records, await read_back(api, done), strict=True
+    ):
         assert json.dumps(read) == json.dumps(record.pop("messages"))
         del record["format"]
         assert (await Chat(api, id).info())["metadata"] == record
@@ -110,7 +112,9 @@ async def test_import_keeps_json_exact_and_the_other_fields(api, turnlog):
     tools, id = ["a long definition " * 5_000], f"会话 {uuid4()}?"
     rest = {"system": "Be brief.", "metadata": {"topic": "x"}, "tools": tools}
     record = f'{{"messages":[{message}],{json.dumps(rest)[1:]}'
-    assert turnlog("import", "-", "--id", id, "--principal", "ann", input=record).stdout == id + "\n"
+    assert (
+        turnlog("import", "-", "--id", id, "--principal", "ann", input=record).stdout == id + "\n"
+    )
     chat = Chat(api, id)
     assert message in (await chat.get("/messages")).text
     assert message in turnlog("show", id, "--json").stdout
@@ -126,7 +130,9 @@ async def test_import_tells_the_format_from_the_messages(api, turnlog):
     records = [[*fresh(), use], [*fresh(), item], fresh()]
     told = turnlog("import", "-", input=json_lines(records).decode())
     named = turnlog("import", "-", "--format", "anthropic", input=json.dumps(fresh()))
-    formats = [(await Chat(api, id).log())[0]["format"] for id in (told.stdout + named.stdout).split()]
+    formats = [
+        (await Chat(api, id).log())[0]["format"] for id in (told.stdout + named.stdout).split()
+    ]
     assert formats == ["anthropic", "openai-responses", "openai-chat", "anthropic"]
 
 
@@ -159,7 +165,12 @@ async def test_import_errors_name_file_and_line_and_spare_the_rest(api, turnlog,
         "comma": ('[\n{"role": "user"}\n{"role": "user"}]', 3, "Not valid JSON"),
         "pretty": (json.dumps([tricky, {"role": "robot"}], indent=1), 6, "`role`"),
         "second": (json.dumps([{"messages": [{"role": "robot"}]}], indent=1), 4, "`role`"),
-        "latin": (json_lines(say("U1")) + '{"role":"user","content":"é"}'.encode("latin-1"), 2, "UTF-8"),
+        "latin": (
+            json_lines(say("U1")) + '{"role":"user","content":"é"}'.encode("latin-1"),
+            2,
+            "UTF-8",
+        ),
+        "fenced": ("```json\n[]\n```", 1, "```json"),
         "empty": ("\n", 1, "nothing to import"),
         "deep": ("[" * 100_000, 1, "too deep"),
         "digits": ("1" * 5_000, 1, "digits"),
@@ -174,7 +185,7 @@ async def test_import_errors_name_file_and_line_and_spare_the_rest(api, turnlog,
     *errors, summary = done.stderr.splitlines()
     for error, (name, (_, line, mention)) in zip(errors, cases.items(), strict=True):
         assert error.startswith(f"turnlog: {name}, line {line}: ") and mention in error, error
-    assert summary == "Imported 3 sessions with 9 events; 15 errors."
+    assert summary == "Imported 3 sessions with 9 events; 16 errors."
     assert await read_back(api, done) == good
 
 
@@ -216,7 +227,9 @@ async def test_ls_show_and_search(api, turnlog):
     hits = turnlog("search", "needle", "u1", "--principal", owner).stdout.splitlines()
     assert hits[0] == f"{old.id}\t#1\tuser\tU1"
     assert "the Needle is here" in hits[1] and len(hits[1]) < 250
-    found = turnlog("search", "--session", old.id, "--pattern", r"^[UA]\d", "--role", "user", "--json")
+    found = turnlog(
+        "search", "--session", old.id, "--pattern", r"^[UA]\d", "--role", "user", "--json"
+    )
     assert names(values(found)) == "U1 U2"
 
 
@@ -256,11 +269,15 @@ async def test_a_closed_pipe_ends_a_command_quietly(api, turnlog):
 
 def test_a_key_comes_from_the_environment_or_dotenv(turnlog, write, database_url):
     with Service(database_url=database_url, api_keys="sweeping:secret") as keyed:
-        refusal = turnlog("import", *write(chats=json_lines([[*say("U1")]] * 2)), "--url", keyed.url, status=1)
+        refusal = turnlog(
+            "import", *write(chats=json_lines([[*say("U1")]] * 2)), "--url", keyed.url, status=1
+        )
         assert refusal.stderr.count("\n") == 1 and "TURNLOG_API_KEY" in refusal.stderr
         turnlog("import", "chats", env=environment(url=keyed.url, api_key="secret"))
 
-        query(database_url, "UPDATE turnlog.sessions SET expires_at = now() WHERE tenant = 'sweeping'")
+        query(
+            database_url, "UPDATE turnlog.sessions SET expires_at = now() WHERE tenant = 'sweeping'"
+        )
         write(**{".env": f"\ufeffTURNLOG_URL={keyed.url}\r\nTURNLOG_API_KEY=secret\r\n"})
         early = turnlog("sweep", "--json", "--before", "2020-01-01T00:00:00Z", env=environment())
         assert values(early) == [{"deleted": 0}]

@@ -196,7 +196,11 @@ def tamper(lines, rng):
         case 2:
             lines[12]["payload"]["to"] = rng.randrange(13)
         case 3:
-            lines[15] = {"id": lines[15]["id"], "type": "REWIND", "payload": {"to": rng.randrange(15)}}
+            lines[15] = {
+                "id": lines[15]["id"],
+                "type": "REWIND",
+                "payload": {"to": rng.randrange(15)},
+            }
         case 4:
             rng.choice(events)["message"] = rng.choice(say("S9 U9 A9 A[c] T[c]"))
         case 5:

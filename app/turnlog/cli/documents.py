@@ -16,6 +16,7 @@ _decoder = simplejson.JSONDecoder(parse_float=Decimal)  # as exact as `jsontext.
 _SPACE = re.compile(r"[\s\ufeff]*")  # files that were joined have a byte-order mark each
 _SPACE_OR_COMMA = re.compile(r"[\s,]*")
 _STRING_OR_BRACE = re.compile(r'"(?:[^"\\]++|\\.)*+"|(\{)')
+_SHOWN_CHARS = 16
 _MAX_DEPTH = 300  # above any limit that a service can have, and below Python's own
 
 
@@ -90,17 +91,20 @@ def _parse(text: str, first_line: int, between: re.Pattern[str] = _SPACE) -> Ite
             if too_deep and jsontext.deeper_than(value, _MAX_DEPTH):
                 raise RecursionError
         except simplejson.JSONDecodeError as error:
-            at = first_line + error.lineno - 1
-            reason = error.msg.partition(" %r")[0].removesuffix(" at").removesuffix(" starting")
-            within = f", in the value that starts on line {line}" if at > line else ""
-            raise BadInput(
-                at, f"Not valid JSON at column {error.colno}{within}: {reason}."
-            ) from None
+            raise _bad_syntax(error, first_line + error.lineno - 1, line) from None
         except RecursionError:
             raise BadInput(line, "The JSON is nested too deep.") from None
         except (ValueError, ArithmeticError):
             raise BadInput(line, "A number has too many digits. Make it a string.") from None
         yield Document(line, text[start:end], value)
+
+
+def _bad_syntax(error: simplejson.JSONDecodeError, line: int, value_line: int) -> BadInput:
+    reason = error.msg.partition(" %r")[0].removesuffix(" at").removesuffix(" starting")
+    found = error.doc[error.pos : error.pos + _SHOWN_CHARS].partition("\n")[0]
+    place = f"column {error.colno}" + (f", {found!r}" if found else ", where the line ends")
+    within = f" The value starts on line {value_line}." if value_line < line else ""
+    return BadInput(line, f"Not valid JSON at {place}: {reason}.{within}")
 
 
 def _skip(filler: re.Pattern[str], text: str, start: int) -> int:

@@ -17,7 +17,7 @@ from turnlog.jsontext import JsonObject
 _DEFAULT_URL = "http://127.0.0.1:8000"
 _PAGE = 500
 # An import or a sweep answers only when it is done, however large it is.
-_TIMEOUT = httpx.Timeout(None, connect=5)
+_TIMEOUTS = {"GET": httpx.Timeout(120, connect=5), "POST": httpx.Timeout(None, connect=5)}
 
 Url = Annotated[
     str | None,
@@ -38,7 +38,7 @@ class Remote:
 
     @contextmanager
     def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
-        with self._client.stream(method, path, **options) as response:
+        with self._client.stream(method, path, timeout=_TIMEOUTS[method], **options) as response:
             if not response.is_success:
                 raise _refusal(response)
             yield response
@@ -71,7 +71,7 @@ def connect(url: str | None) -> Iterator[Remote]:
         if address.scheme not in ("http", "https") or not address.host:
             raise httpx.InvalidURL(f"it must look like {_DEFAULT_URL}")
         shown = address.copy_with(userinfo=b"")
-        with httpx.Client(base_url=address, headers=headers, timeout=_TIMEOUT) as client:
+        with httpx.Client(base_url=address, headers=headers) as client:
             yield Remote(client)
     except httpx.InvalidURL as error:
         raise Failure(f"The URL is not valid: {error}. Check --url or TURNLOG_URL.") from None

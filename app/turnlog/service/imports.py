@@ -67,7 +67,9 @@ async def _blocks(chunks: AsyncIterator[bytes], reader: ExportReader) -> AsyncIt
 
 def _set_aside(reader: ExportReader, block: bytes, spool: IO[bytes]) -> int:
     try:
-        return spool.write(_pack(reader.read(block)))
+        size = spool.write(_pack(reader.read(block)))
+        spool.flush()
+        return size
     except OSError as error:
         raise Unavailable(
             f"The server cannot hold this import in its temporary folder: {error.strerror}."
