@@ -29,6 +29,7 @@ class Entry(Struct):
 
     @property
     def codec(self) -> Codec:
+        """Of the format that it was stored in, which also says where its reply ends."""
         return CODECS[self.outline.format]
 
     def open(self) -> Message:
@@ -51,7 +52,6 @@ class Entry(Struct):
     def mend(self, target: Codec) -> None:
         """Make it a message that `target` takes, whatever surrounds it."""
         mending = Mending(self.codec, target)
-        converted = self.outline.format != target.name
         self.draft = mending.mend(self.open())
         self.tokens += mending.tokens
         for repair in mending.repairs:
@@ -61,10 +61,8 @@ class Entry(Struct):
         if is_empty(self.draft, target):
             self.dropped = True
             self.repairs = self.repairs or ("empty_message",)
-        elif converted and not mending.repairs and not mending.tokens:
-            self.outline = replace(self.outline, format=target.name, item_id=None)
-        else:
-            self._outline_again(target)
+        elif mending.repairs or mending.tokens or self.outline.item_id:
+            self._outline_again()
 
     def remove_parts(self, unwanted: Callable[[Part], bool], repair: str) -> None:
         message = self.open()
@@ -72,7 +70,7 @@ class Entry(Struct):
         message.parts = [part for part in message.parts if not unwanted(part)]
         self.note(repair)
         self.dropped = not message.parts
-        self._outline_again(self.codec)
+        self._outline_again()
 
     def piece(self, parts: list[Part], tokens: int) -> "Entry":
         """Some of this message's results, or what stands in for them, as a message."""
@@ -83,8 +81,8 @@ class Entry(Struct):
         )
         return Entry(self.seq, outline, tokens, self.offset, b"", self.is_stub, draft)
 
-    def _outline_again(self, codec: Codec) -> None:
+    def _outline_again(self) -> None:
         old = self.outline
         self.outline = outline_of(
-            self.open(), codec, old.reasoning, pinned=old.pinned, synthetic=old.synthetic
+            self.open(), self.codec, old.reasoning, pinned=old.pinned, synthetic=old.synthetic
         )

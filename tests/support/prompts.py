@@ -1,0 +1,30 @@
+"""Asks for a prompt, and holds whatever comes back to the promise: valid, and within budget."""
+
+from tests.support.api import ok, refused
+from tests.support.judge import violations
+from turnlog.domain.intake import new_message
+from turnlog.formats.tokens import FRAME
+
+
+async def checked_prompt(chat, **options) -> dict | None:
+    """None if it is too large, which the answer must then account for."""
+    answer = await chat.post("/prompt", **options)
+    if answer.status_code == 422:
+        problem = refused(answer, 422, "prompt_too_large")
+        assert problem["tokens"] > problem["token_budget"]
+        return None
+    prompt = ok(answer)
+    broken = violations(prompt["format"], prompt["messages"], prompt["system"])
+    assert not broken, (broken, options, prompt["messages"])
+    assert prompt["tokens"] <= prompt["token_budget"]
+    return prompt
+
+
+def recount(prompt) -> int:
+    """The tokens of the messages as they came back, without what frames each."""
+    events = [new_message("", message, prompt["format"]) for message in prompt["messages"]]
+    return sum(event.tokens - FRAME for event in events)
+
+
+def repairs(prompt) -> list[tuple[str, int]]:
+    return [(repair["kind"], repair["seq"]) for repair in prompt["repairs"]]
