@@ -48,6 +48,10 @@ class SummarizerNotConfigured(TurnlogError):
     code, status = "summarizer_not_configured", 422
 
 
+class GatewayNotConfigured(TurnlogError):
+    code, status = "gateway_not_configured", 422
+
+
 class Unauthorized(TurnlogError):
     code, status = "unauthorized", 401
 
@@ -119,6 +123,10 @@ class TooLarge(TurnlogError):
 
 class SummarizerFailed(TurnlogError):
     code, status = "summarizer_failed", 502
+
+
+class UpstreamFailed(TurnlogError):
+    code, status = "upstream_failed", 502
 
 
 class Unavailable(TurnlogError):

@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 
 TURNLOG = str(Path(sys.executable).with_name("turnlog"))
+_INHERITED = ("TURNLOG_POSTGRES_BIN", "TURNLOG_DATABASE_PREPARED_STATEMENTS")
 
 
 def free_port() -> int:
@@ -24,7 +25,7 @@ def environment(**settings) -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("TURNLOG_") or name == "TURNLOG_POSTGRES_BIN"
+        if not name.startswith("TURNLOG_") or name in _INHERITED
     }
     return kept | {
         f"TURNLOG_{name.upper()}": value if isinstance(value, str) else json.dumps(value)

@@ -17,6 +17,7 @@ from turnlog import metrics
 from turnlog.api.access import Access, require
 from turnlog.api.binding import Operation
 from turnlog.api.call import Call, ClientGone, HeldBodies
+from turnlog.api.openai_errors import readable_at
 from turnlog.api.problems import no_route, problem, problem_for
 from turnlog.errors import TurnlogError
 from turnlog.logs import request_id
@@ -80,6 +81,7 @@ class Dispatcher:
             log.exception("request failed")
             response = problem(500, "internal_error", f"See the log for request {id.decode()}.")
 
+        response = readable_at(scope["raw_path"], response)
         name, status = operation.name if operation else "unknown", response.status_code
         seconds = perf_counter() - started
         _requests(name, status).observe(seconds)

@@ -38,10 +38,12 @@ class Outline(Struct, frozen=True, array_like=True, omit_defaults=True):
     only_reasoning: bool = False
     flawed: bool = False  # its own provider would reject it as it stands
     mixed: bool = False  # holds results and something else
-    opaque: bool = False  # holds nothing but parts that turnlog does not know
+    has_unknown: bool = False  # holds a part that turnlog does not know
+    opaque: bool = False  # holds nothing else
     cache_marked: bool = False
     pinned: bool = False
     synthetic: bool = False
+    hosted: tuple[tuple[str, bool], ...] = ()  # as in `Other`
 
     @property
     def is_instructions(self) -> bool:
@@ -67,6 +69,7 @@ def outline_of(
 ) -> Outline:
     calls: list[str] = []
     answers: list[Answer] = []
+    hosted: list[tuple[str, bool]] = []
     thoughts = unknown = 0
     for part in message.parts:
         if isinstance(part, Call):
@@ -77,6 +80,8 @@ def outline_of(
             thoughts += 1
         elif isinstance(part, Other):
             unknown += 1
+            if part.hosted:
+                hosted.append((well_formed(part.hosted[0]), part.hosted[1]))
     size = len(message.parts)
     item_id = codec.item_id(message.raw) if message.raw else None
     return Outline(
@@ -89,11 +94,13 @@ def outline_of(
         only_reasoning=0 < thoughts == size,
         flawed=flawed,
         mixed=0 < len(answers) < size,
+        has_unknown=unknown > 0,
         opaque=0 < unknown == size,
         cache_marked=codec.max_cache_markers is not None
         and any(part.raw and "cache_control" in part.raw for part in walk(message.parts)),
         pinned=pinned,
         synthetic=synthetic,
+        hosted=tuple(hosted),
     )
 
 

@@ -109,6 +109,10 @@ def _read_block(block: JsonObject) -> Part:
             return Reasoning(string(block, "thinking"), string(block, "signature"), block)
         case "redacted_thinking":
             return Reasoning("", string(block, "data"), block)
+        case kind if kind.endswith("_tool_use"):
+            return Other(block, (string(block, "id"), False))
+        case kind if kind.endswith("_tool_result"):
+            return Other(block, (string(block, "tool_use_id"), True))
     return _read_content_block(block)
 
 

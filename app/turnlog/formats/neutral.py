@@ -86,6 +86,8 @@ class Other(Struct):
     """A block or item that turnlog does not know. It passes through in its own format."""
 
     raw: JsonObject
+    # For a tool that the provider runs: the id of the call, and whether this is its result.
+    hosted: tuple[str, bool] | None = None
 
 
 Part: TypeAlias = Text | Media | Call | Result | Reasoning | Other

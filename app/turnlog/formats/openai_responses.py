@@ -76,7 +76,7 @@ class OpenAIResponses(Codec):
             return Message("tool", [_read_result(raw, _RESULTS[kind])], raw)
         if raw.get("role") in ("system", "developer"):
             return Message("system", [Other(raw)], raw)
-        answers = kind.endswith(("_output", "_response")) and not hosted
+        answers = kind.endswith(("_output", "_response"))
         return Message("tool" if answers else "assistant", [Other(raw)], raw)
 
     def tidy(self, raw: JsonObject) -> JsonObject:

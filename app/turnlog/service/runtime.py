@@ -36,7 +36,6 @@ class Runtime:
         )
 
     async def start(self) -> None:
-        await self._database.open()
         encoding()
         self._gauges = asyncio.create_task(self._report_pool())
         log.info("started")

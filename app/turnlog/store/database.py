@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL. Whatever goes wrong with one becomes `Unavailable`."""
+"""Runs statements on PostgreSQL. Whatever goes wrong with a connection becomes `Unavailable`."""
 
 import logging
 from collections.abc import AsyncIterator
@@ -10,14 +10,17 @@ from asyncpg import Record
 
 from turnlog.errors import Unavailable
 from turnlog.settings import Settings
+from turnlog.store.pool import Pool
 from turnlog.store.statements import sql
 
 if TYPE_CHECKING:
-    Connection = asyncpg.Connection[Record] | asyncpg.pool.PoolConnectionProxy[Record]
+    from turnlog.store.pool import Connection
 
 CONNECT_TIMEOUT_SECONDS = 3
 LONG_TIMEOUT_SECONDS = 3_600  # for statements that work through a whole log
 
+_BEGIN, _COMMIT, _ROLLBACK = sql("begin"), sql("commit"), sql("rollback")
+_UNPREPARED = (asyncpg.DuplicatePreparedStatementError, asyncpg.InvalidSQLStatementNameError)
 _OUTAGES = (
     OSError,
     asyncpg.InterfaceError,
@@ -25,10 +28,16 @@ _OUTAGES = (
     asyncpg.PostgresConnectionError,
     asyncpg.OperatorInterventionError,
     asyncpg.InsufficientResourcesError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.InvalidAuthorizationSpecificationError,
     asyncpg.InvalidCatalogNameError,
     asyncpg.ReadOnlySQLTransactionError,
     asyncpg.TransactionRollbackError,
+    *_UNPREPARED,
+)
+_IN_DOUBT = (
+    "A write may or may not have happened: send it again with the same event ids or "
+    "Idempotency-Key."
 )
 
 log = logging.getLogger(__name__)
@@ -58,63 +67,68 @@ class Transaction:
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        self._max_waiting = settings.max_waiting_requests
-        self._waiting = 0
-        self._pool = asyncpg.create_pool(
-            min_size=0,
-            max_size=settings.database_pool_size,
-            max_queries=2**62,
-            max_inactive_connection_lifetime=0,
-            init=_prepare_connection,
-            reset=_keep_state,
-            command_timeout=settings.database_timeout_seconds,
-            **connection_options(settings),
-        )
-
-    async def open(self) -> None:
-        await self._pool
+        self._settings = settings
+        self._pool = Pool(self._connect, settings.database_pool_size, settings.max_waiting_requests)
+        self.usage = self._pool.usage
 
     async def close(self) -> None:
-        self._pool.terminate()
-
-    def usage(self) -> dict[str, int]:
-        idle = self._pool.get_idle_size()
-        return {"busy": self._pool.get_size() - idle, "idle": idle, "waiting": self._waiting}
+        self._pool.drop_idle()
 
     async def ping(self) -> None:
         await self.fetch(sql("ping"), timeout=CONNECT_TIMEOUT_SECONDS)
 
     async def fetch(self, query: str, *args: Any, timeout: float | None = None) -> list[Record]:
-        async with self._connection() as connection:
-            return await connection.fetch(query, *args, timeout=timeout)
+        connection = await self._pool.acquire()
+        try:
+            rows = await connection.fetch(query, *args, timeout=timeout)
+        except BaseException as error:
+            self._give_up(connection, error)
+            raise
+        self._pool.release(connection)
+        return rows
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Transaction]:
-        async with self._connection() as connection, connection.transaction():
-            yield Transaction(connection)
-
-    @asynccontextmanager
-    async def _connection(self) -> AsyncIterator["Connection"]:
-        if self._waiting >= self._max_waiting:
-            raise Unavailable("The service is overloaded. Try again shortly.")
+        connection = await self._pool.acquire()
         try:
-            self._waiting += 1
+            await connection.execute(_BEGIN)
             try:
-                connection = await self._pool.acquire(timeout=CONNECT_TIMEOUT_SECONDS)
-            finally:
-                self._waiting -= 1
+                yield Transaction(connection)
+            except Exception as error:
+                if not _is_outage(error):  # else the rollback would wait for the same silence
+                    await connection.execute(_ROLLBACK)
+                raise
+            await connection.execute(_COMMIT)
+        except BaseException as error:
+            self._give_up(connection, error)
+            raise
+        self._pool.release(connection)
+
+    def _give_up(self, connection: "Connection", error: BaseException) -> None:
+        """Raises `Unavailable` in place of an outage."""
+        if isinstance(error, Exception) and not _is_outage(error):
+            return self._pool.release(connection)
+        self._pool.discard(connection)
+        if isinstance(error, Exception):
+            self._pool.drop_idle()  # after a failover, each would fail another caller
+            raise _unavailable(error) from error
+        return None
+
+    async def _connect(self) -> "Connection":
+        timeout = self._settings.database_timeout_seconds
+        try:
+            connection: Connection = await asyncpg.connect(
+                **connection_options(self._settings), command_timeout=timeout
+            )
             try:
-                yield connection
-            except TimeoutError:
-                raise StatementTimeout("The database took too long. Try again shortly.") from None
-            finally:
-                await self._pool.release(connection, timeout=CONNECT_TIMEOUT_SECONDS)
-        except _OUTAGES as error:
-            log.warning("database unavailable", extra={"error": type(error).__name__})
-            raise Unavailable(
-                "The database did not answer. A write may or may not have happened: send it "
-                "again with the same event ids or Idempotency-Key."
-            ) from error
+                await _fix_plans(connection)
+            except BaseException:
+                connection.terminate()
+                raise
+        except (*_OUTAGES, asyncpg.PostgresError) as error:
+            log.warning("cannot connect to the database", extra={"error": type(error).__name__})
+            raise Unavailable("The database cannot be reached. Try again shortly.") from error
+        return connection
 
 
 def connection_options(settings: Settings) -> dict[str, Any]:
@@ -127,11 +141,24 @@ def connection_options(settings: Settings) -> dict[str, Any]:
     }
 
 
-async def _prepare_connection(connection: "Connection") -> None:
+async def _fix_plans(connection: "Connection") -> None:
     # A pooler makes up the process id. Settings made through one would reach its other clients.
-    if await connection.fetchval(sql("backend_pid")) == connection.get_server_pid():
-        await connection.execute(sql("fix_plans"))
+    pid = await connection.fetchval(sql("backend_pid"), timeout=CONNECT_TIMEOUT_SECONDS)
+    if pid == connection.get_server_pid():
+        await connection.execute(sql("fix_plans"), timeout=CONNECT_TIMEOUT_SECONDS)
 
 
-async def _keep_state(connection: "Connection") -> None:
-    """No statement leaves state behind, so a connection needs no reset query."""
+def _is_outage(error: Exception) -> bool:
+    """The driver's ValueErrors are bad arguments, which no retry would cure."""
+    return isinstance(error, _OUTAGES) and not isinstance(error, ValueError)
+
+
+def _unavailable(error: Exception) -> Unavailable:
+    log.warning("database unavailable", extra={"error": type(error).__name__})
+    if isinstance(error, _UNPREPARED):
+        log.error(
+            "a pooler lost a prepared statement: set TURNLOG_DATABASE_PREPARED_STATEMENTS=false"
+        )
+    if isinstance(error, TimeoutError):
+        return StatementTimeout(f"The database took too long. {_IN_DOUBT}")
+    return Unavailable(f"The database did not answer. {_IN_DOUBT}")

@@ -12,7 +12,7 @@ from turnlog.store.database import LONG_TIMEOUT_SECONDS, connection_options
 from turnlog.store.statements import sql
 
 if TYPE_CHECKING:
-    from turnlog.store.database import Connection
+    from turnlog.store.pool import Connection
 
 OLDEST_POSTGRES = 14
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)

@@ -9,6 +9,7 @@ from turnlog.domain.fields import FreeObject, Input, Position, Size
 from turnlog.domain.prompt import finishing, outputs, reasoning
 from turnlog.domain.prompt.entry import LANDMARK, Entry
 from turnlog.domain.prompt.fitting import WHOLE, Cut, Fitter
+from turnlog.domain.prompt.hosted import resolve_hosted_calls
 from turnlog.domain.prompt.pairing import arrange, rename_calls
 from turnlog.domain.prompt.system import REQUEST_SEQ, system_entries
 from turnlog.errors import PromptTooLarge
@@ -172,6 +173,7 @@ def _signed_from(entries: list[Entry], cut: Cut, fitter: Fitter) -> int:
 def _finish(system: list[Entry], kept: list[Entry], target: Codec) -> list[Entry]:
     """These rules depend on where the prompt starts. None of them adds a token."""
     reasoning.resolve_repeated_items(kept)
+    resolve_hosted_calls([entry for entry in kept if not entry.dropped])
     sent = [entry for entry in kept if not entry.dropped]
     rename_calls(sent, target)
     if target.max_cache_markers is not None:

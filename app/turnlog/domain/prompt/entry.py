@@ -1,6 +1,6 @@
 """A message on its way into a prompt. It stays unparsed bytes until something has to change."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -64,13 +64,21 @@ class Entry(Struct):
         elif mending.repairs or mending.tokens or self.outline.item_id:
             self._outline_again()
 
-    def remove_parts(self, unwanted: Callable[[Part], bool], repair: str) -> None:
-        message = self.open()
-        self.tokens -= sum(part_tokens(p, self.codec.vendor) for p in message.parts if unwanted(p))
-        message.parts = [part for part in message.parts if not unwanted(part)]
+    def remove_parts(self, unwanted: Sequence[Part], repair: str) -> None:
+        message, gone = self.open(), set(map(id, unwanted))
+        self.tokens -= sum(part_tokens(part, self.codec.vendor) for part in unwanted)
+        message.parts = [part for part in message.parts if id(part) not in gone]
         self.note(repair)
         self.dropped = not message.parts
         self._outline_again()
+
+    def remove_item_id(self) -> None:
+        message = self.open()
+        for raw in (message.raw, *(part.raw for part in message.parts)):
+            if raw is not None:
+                raw.pop("id", None)
+        self.note("removed_item_id")
+        self.outline = replace(self.outline, item_id=None)
 
     def piece(self, parts: list[Part], tokens: int) -> "Entry":
         """Some of this message's results, or what stands in for them, as a message."""

@@ -16,14 +16,18 @@ def may_need_opening(entries: list[Entry], complete: bool) -> bool:
     """Whether some cut leaves a prompt that starts with more than a greeting."""
     if complete and needs_opening(entries):
         return True
-    return not any(entry.outline.role == "user" for entry in entries) and any(
-        entry.outline.calls or entry.outline.reasoning for entry in entries
-    )
+    has_user = any(entry.outline.role == "user" for entry in entries)
+    return not has_user and any(map(_is_more_than_text, entries))
 
 
 def needs_opening(entries: list[Entry]) -> bool:
     leading = takewhile(lambda entry: entry.outline.role == "assistant", entries)
-    return any(entry.outline.calls or entry.outline.reasoning for entry in leading)
+    return any(map(_is_more_than_text, leading))
+
+
+def _is_more_than_text(entry: Entry) -> bool:
+    outline = entry.outline
+    return bool(outline.calls or outline.reasoning or outline.has_unknown)
 
 
 def opening(first: Entry) -> Entry:

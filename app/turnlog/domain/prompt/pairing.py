@@ -123,7 +123,7 @@ def _settle(entry: Entry, open_calls: list[int], drop: bool) -> list[Entry]:
         stand_ins.append(entry.piece([result], 2 * FRAME + count(UNKNOWN_OUTCOME)))
     entry.note("unanswered_call")
     if unwanted:
-        entry.remove_parts(lambda part: any(part is call for call in unwanted), "unanswered_call")
+        entry.remove_parts(unwanted, "unanswered_call")
     return stand_ins
 
 

@@ -12,22 +12,31 @@ def drop_reasoning(entries: list[Entry]) -> None:
         if entry.outline.role != "assistant":
             orphaned = False
         elif entry.outline.reasoning:
-            entry.remove_parts(lambda part: isinstance(part, Reasoning), "dropped_reasoning")
+            thoughts = [part for part in entry.open().parts if isinstance(part, Reasoning)]
+            entry.remove_parts(thoughts, "dropped_reasoning")
             orphaned = True
         elif orphaned and entry.outline.item_id and not entry.outline.opaque:
-            _remove_item_id(entry)
+            entry.remove_item_id()
 
 
 def drop_lone_reasoning(entries: list[Entry]) -> None:
-    """Reasoning that no part of its reply follows."""
-    followed = False
+    """Reasoning that the next part of its reply does not follow, with its original id."""
+    reply: list[Entry] = []  # what follows the entry in hand, last first
     for entry in reversed(entries):
+        outline = entry.outline
         if entry.dropped:
             continue
-        if not entry.outline.only_reasoning:
-            followed = entry.outline.role == "assistant"
-        elif not (followed and entry.codec.splits_replies):
+        if outline.role != "assistant":
+            reply = []
+        elif not outline.only_reasoning:
+            reply.append(entry)
+        elif not reply or not entry.codec.splits_replies:
             entry.drop("dropped_reasoning")
+        elif outline.item_id and not reply[-1].outline.item_id:
+            drop_reasoning([entry, *reversed(reply)])
+            reply = [later for later in reply if not later.dropped]
+        else:
+            reply.append(entry)
 
 
 def asked_at(entries: list[Entry]) -> dict[int, int]:
@@ -62,12 +71,4 @@ def resolve_repeated_items(entries: list[Entry]) -> None:
             if entry.outline.opaque:
                 entry.drop("repeated_item")
             elif not entry.dropped:
-                _remove_item_id(entry)
-
-
-def _remove_item_id(entry: Entry) -> None:
-    message = entry.open()
-    for raw in (message.raw, *(part.raw for part in message.parts)):
-        if raw is not None:
-            raw.pop("id", None)
-    entry.note("removed_item_id")
+                entry.remove_item_id()

@@ -33,8 +33,9 @@ def system_entries(
     for entry in system:
         if entry.outline.flawed or entry.outline.format != target.name:
             entry.mend(target)
-        if target.system_apart and not all(isinstance(p, Text) for p in entry.open().parts):
-            entry.remove_parts(lambda part: not isinstance(part, Text), "unconvertible")
+        parts = entry.open().parts if target.system_apart else []
+        if not_text := [part for part in parts if not isinstance(part, Text)]:
+            entry.remove_parts(not_text, "unconvertible")
     return [entry for entry in system if not entry.dropped]
 
 

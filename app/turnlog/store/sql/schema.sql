@@ -38,3 +38,14 @@ SET jit = off;
 
 -- name: ping
 SELECT 1;
+
+-- name: begin
+-- A process that is cut off in mid-transaction must not keep its locks until TCP notices.
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL idle_in_transaction_session_timeout = '150s';
+
+-- name: commit
+COMMIT;
+
+-- name: rollback
+ROLLBACK;
