@@ -11,6 +11,7 @@ import pytest
 from tests.support.api import Api, eventually, names, ok, refused, say
 from tests.support.postgres import query
 from tests.support.service import Service
+from turnlog.domain.signature import signature
 
 POOL_SIZE = 4
 # Back references make PostgreSQL try every way of splitting the text.
@@ -116,6 +117,11 @@ async def test_random_keywords_find_what_a_plain_substring_test_finds(api):
             for seq, text in enumerate(texts, 1)
             if match(keyword.casefold() in text.casefold() for keyword in keywords)
         ]
+
+
+def test_signatures_never_change_since_they_are_stored():
+    bits = int.from_bytes(signature(b"turn"))
+    assert [bit for bit in range(512) if bits >> bit & 1] == [80, 166, 255, 317, 416, 506, 511]
 
 
 ARGUMENTS = {"destination": {"city": "北京", "row": 4711}, "scan": IMAGE}

@@ -79,6 +79,7 @@ class NewEvent(Struct):
     stub: bytes | None = None  # the message without its long tool outputs
     text: str = ""  # what a search looks at
     folded: str | None = None  # that text in one case, where ASCII's lower case is not enough
+    signature: bytes | None = None  # of the folded text
 
 
 class Excerpt(Struct):

@@ -8,6 +8,7 @@ from turnlog import jsontext
 from turnlog.domain.criteria import fold, storable
 from turnlog.domain.events import MESSAGE, EventInput, NewEvent, Totals
 from turnlog.domain.outline import Outline, outline_of
+from turnlog.domain.signature import signature
 from turnlog.errors import InvalidRequest, TooLarge
 from turnlog.formats import CODECS, read_new
 from turnlog.formats.codec import Codec
@@ -79,15 +80,16 @@ def new_message(
     stub = _stub(message, outline, codec) if outline.saving else None
     weight = _weigh(outline, tokens)
     return NewEvent(
-        id, MESSAGE, body, timestamp, metadata, outline, tokens, weight, stub, text, _folded(text)
+        id, MESSAGE, body, timestamp, metadata, outline, tokens, weight, stub, text, *_index(text)
     )
 
 
-def _folded(text: str) -> str | None:
-    if text.isascii():
-        return None
-    folded = fold(text)
-    return None if folded.encode() == text.encode().lower() else folded
+def _index(text: str) -> tuple[str | None, bytes]:
+    """`folded` and `signature`."""
+    lowered = text.encode().lower()
+    if text.isascii() or (folded := fold(text)).encode() == lowered:
+        return None, signature(lowered)
+    return folded, signature(folded.encode())
 
 
 def _is_flawed(message: Message, codec: Codec) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import asyncpg
 
 from turnlog.domain.criteria import Criteria, folded_pattern, posix_pattern, search_form
+from turnlog.domain.signature import signature
 from turnlog.errors import InvalidRequest, Unavailable
 from turnlog.store.database import StatementTimeout
 
@@ -65,7 +66,10 @@ class Conditions:
         return f" AND ('' ~ {self.bind(posix_pattern(criteria.pattern))}) IS NOT NULL"
 
     def _holds(self, keyword: str) -> str:
-        return f"{_FOLDED} LIKE {self.bind(f'%{keyword.translate(_LITERAL)}%')}"
+        bits = self.bind(signature(keyword.encode()))
+        like = self.bind(f"%{keyword.translate(_LITERAL)}%")
+        # CASE fixes the order: the text is read only if its signature allows the keyword.
+        return f"CASE WHEN t.signature & {bits} = {bits} THEN {_FOLDED} LIKE {like} END"
 
     def _matches(self, pattern: str) -> str:
         pattern = posix_pattern(pattern)

@@ -98,10 +98,11 @@ def _columns(event: NewEvent) -> tuple[Any, ...]:
     """The rest of a `turnlog.new_event`."""
     start = (event.id, event.type, event.timestamp, event.tokens)
     if (outline := event.outline) is None:
-        return (*start, None, False, False, False, None, event.metadata, None, event.body, "", None)
+        no_text = ("", None, None)
+        return (*start, None, False, False, False, None, event.metadata, None, event.body, *no_text)
     return (
         *start,
         *(outline.role, outline.pinned, outline.synthetic, outline.is_instructions),
         *(encode_outline(outline), event.metadata, event.stub, event.body),
-        *(event.text, event.folded),
+        *(event.text, event.folded, event.signature),
     )

@@ -104,6 +104,7 @@ CREATE TRIGGER events_never_change BEFORE UPDATE ON turnlog.events
 CREATE TABLE turnlog.texts (
     session_key bigint NOT NULL,
     seq bigint NOT NULL,
+    signature bit(512) NOT NULL, -- a Bloom filter of the folded text
     folded text, -- null where lowering the ASCII letters of `text` gives the same
     text text NOT NULL,
     PRIMARY KEY (session_key, seq)
@@ -129,7 +130,8 @@ CREATE TYPE turnlog.new_event AS (
     stub bytea,
     body bytea,
     text text,
-    folded text
+    folded text,
+    signature bit(512)
 );
 
 DO $$

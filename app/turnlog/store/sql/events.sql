@@ -35,8 +35,8 @@ WITH session AS (
         e.instructions, e.outline, e.metadata, e.stub, e.body
     FROM session s, unnest($3) e
 ), indexed AS (
-    INSERT INTO turnlog.texts (session_key, seq, folded, text)
-    SELECT s.key, s.version + e.seq, e.folded, e.text FROM session s, unnest($3) e
+    INSERT INTO turnlog.texts (session_key, seq, signature, folded, text)
+    SELECT s.key, s.version + e.seq, e.signature, e.folded, e.text FROM session s, unnest($3) e
     WHERE e.text <> ''
 )
 SELECT key, version, total_turns - hidden_turns, total_tokens - hidden_tokens, compaction
@@ -110,8 +110,9 @@ WITH copied AS (
     ) r (renamed)
     WHERE session_key = $1 AND seq <= $3
 ), indexed AS (
-    INSERT INTO turnlog.texts (session_key, seq, folded, text)
-    SELECT $2, seq, folded, text FROM turnlog.texts WHERE session_key = $1 AND seq <= $3
+    INSERT INTO turnlog.texts (session_key, seq, signature, folded, text)
+    SELECT $2, seq, signature, folded, text FROM turnlog.texts
+    WHERE session_key = $1 AND seq <= $3
 )
 UPDATE turnlog.sessions s
 SET version = e.seq, written_version = e.seq, total_messages = e.total_messages,
