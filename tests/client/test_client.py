@@ -183,6 +183,9 @@ def test_compact_rewind_and_fork(client, llm, id):
     chat.rewind(1)
     assert names(chat.read_messages(active=True)) == "U1"
     assert chat.read_view(at=4).turns == 2
+    timeline = chat.read_timeline(at=4)
+    assert (timeline.at.version, timeline.in_view) == (4, [[1, 4]])
+    assert timeline.points[-1].mark == "REWIND"
 
 
 def test_repairs_are_listed(client, id):

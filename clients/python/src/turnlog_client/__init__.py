@@ -13,6 +13,8 @@ from turnlog_client.answers import (
     Receipt,
     Repair,
     SessionInfo,
+    Timeline,
+    TimelinePoint,
     ToolResult,
     View,
 )
@@ -21,6 +23,7 @@ from turnlog_client.errors import (
     EventIdConflict,
     EventNotFound,
     Forbidden,
+    GatewayNotConfigured,
     HistoryDiverged,
     InvalidRequest,
     PrincipalMismatch,
@@ -35,6 +38,7 @@ from turnlog_client.errors import (
     TurnlogError,
     Unauthorized,
     Unavailable,
+    UpstreamFailed,
     VersionConflict,
 )
 
@@ -49,6 +53,7 @@ __all__ = [
     "EventNotFound",
     "Forbidden",
     "ForkOrigin",
+    "GatewayNotConfigured",
     "HistoryDiverged",
     "Imported",
     "InvalidRequest",
@@ -66,12 +71,15 @@ __all__ = [
     "SummarizerFailed",
     "SummarizerNotConfigured",
     "SystemMessageNotAllowed",
+    "Timeline",
+    "TimelinePoint",
     "TooLarge",
     "ToolResult",
     "Turnlog",
     "TurnlogError",
     "Unauthorized",
     "Unavailable",
+    "UpstreamFailed",
     "VersionConflict",
     "View",
 ]

@@ -17,6 +17,7 @@ from turnlog_client.answers import (
     Prompt,
     Receipt,
     SessionInfo,
+    Timeline,
     ToolResult,
     View,
 )
@@ -111,6 +112,11 @@ class _Session:
         """The active view, now or as it was at a version."""
         query = {"at": at, "last": last, **criteria}
         return View.from_json(await self._json("GET", "/view", query=query))
+
+    @operation
+    async def read_timeline(self, *, at: int | None = None) -> Timeline:
+        """The view's tokens over time, and where each event stands at a version."""
+        return Timeline.from_json(await self._json("GET", "/timeline", query={"at": at}))
 
     @operation
     async def get_event(self, event_id: str) -> Event:

@@ -103,6 +103,25 @@ class View(_Answer):
 
 
 @dataclass(frozen=True)
+class TimelinePoint(_Answer):
+    version: int
+    tokens: int
+    tokens_saved: int
+    mark: str | None
+
+
+@dataclass(frozen=True)
+class Timeline(_Answer):
+    version: int
+    points: list[TimelinePoint] = field(metadata=_list_of(TimelinePoint))
+    at: TimelinePoint = field(metadata={"read": TimelinePoint.from_json})
+    in_view: list[list[int]]
+    """The first and last `seq` of each run of events, as in `rewound`."""
+    set_aside: list[int]
+    rewound: list[list[int]]
+
+
+@dataclass(frozen=True)
 class Appended(_Answer):
     id: str
     seq: int

@@ -61,6 +61,10 @@ class SummarizerNotConfigured(TurnlogError, code="summarizer_not_configured"):
     """The service has no model to write summaries with."""
 
 
+class GatewayNotConfigured(TurnlogError, code="gateway_not_configured"):
+    """The gateway has no model to forward to."""
+
+
 class Unauthorized(TurnlogError, code="unauthorized"):
     """The API key is missing or unknown."""
 
@@ -112,6 +116,10 @@ class TooLarge(TurnlogError, code="too_large"):
 
 class SummarizerFailed(TurnlogError, code="summarizer_failed"):
     """The model gave no summary, and nothing was written."""
+
+
+class UpstreamFailed(TurnlogError, code="upstream_failed"):
+    """The model behind the gateway gave no usable answer."""
 
 
 class Unavailable(TurnlogError, code="unavailable"):
