@@ -88,16 +88,16 @@ class Http:
     async def json(self, method: str, path: str, body: object = None) -> Any:
         return msgspec.json.decode(await self.send(encode(method, path, body)) or b"null")
 
-    async def listen(self, path: str, until: bytes) -> "asyncio.Task[bytes]":
+    async def listen(self, path: str, until: bytes) -> asyncio.Task[bytes]:
         """Returns once a stream has sent `until`. It stays open until the task is cancelled."""
-        arrived: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        arrived: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         recent = b""
 
         def sink(chunk: bytes) -> None:
             nonlocal recent
             recent = recent[-len(until) :] + chunk
             if until in recent and not arrived.done():
-                arrived.set_result(None)
+                arrived.set_result(recent)
 
         stream = asyncio.create_task(self.send(encode("GET", path), sink))
         await asyncio.wait([arrived, stream], return_when=asyncio.FIRST_COMPLETED)

@@ -23,14 +23,14 @@ from benchmarks.load import Http, encode
 from benchmarks.prose import Message, reply_to
 
 
-class _Agent(BaseAgent):
+class _Agent(BaseAgent):  # type: ignore[misc]  # ADK is not in the project's environment
     async def _run_async_impl(self, ctx: InvocationContext) -> AsyncIterator[Event]:
         if not ctx.run_config.custom_metadata:
             reply = reply_to(ctx.session.events[-1].content.parts[0].text)
             yield adk.to_event({"role": "assistant", "content": reply})
 
 
-class _Loader(BaseAgentLoader):
+class _Loader(BaseAgentLoader):  # type: ignore[misc]
     def load_agent(self, agent_name: str) -> BaseAgent:
         return _Agent(name=APP)
 

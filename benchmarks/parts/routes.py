@@ -35,7 +35,8 @@ async def run(bench: Bench) -> None:
             rows = []
             for name in small:
                 times = await bench.alternate({"small": small[name], "large": big[name]}, 1)
-                rows.append((f"`{name.replace('{session_id}', '{id}')}`", *times.values()))
+                label = name.replace("{session_id}", "{id}")
+                rows.append((f"`{label}`", times["small"], times["large"]))
             pages = {f"`GET {p}`": partial(turnlog.http.send, encode("GET", p)) for p in _PAGES}
             rows += [(name, time, []) for name, time in (await bench.compare(pages, 3)).items()]
 
