@@ -1,18 +1,24 @@
-"""The OpenAPI document, generated from the routes."""
+"""The OpenAPI document: generated from the routes, then shaped for generators of clients."""
 
+from collections.abc import Iterator
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 from fastapi.openapi.utils import get_openapi
+from fastapi.routing import APIRoute
+from pydantic.alias_generators import to_pascal
 
 from turnlog.api.answers import Problem
 from turnlog.api.routes import ROUTES
+from turnlog.jsontext import JsonObject
 
 _DESCRIPTION = (
     "Keeps the conversations of LLM agents in an append-only log, and hands back what the model "
     "should see next. In a request, null means absent, except in PATCH."
 )
+_FREE_OBJECT = {"type": "object", "additionalProperties": True}
+_NULL = {"type": "null"}
 
 
 @cache
@@ -24,19 +30,87 @@ def openapi_document() -> dict[str, Any]:
         routes=ROUTES,
         separate_input_output_schemas=False,
     )
-    problem = Problem.model_json_schema()
-    for field in problem["properties"].values():
-        field.pop("default", None)
-    document["components"]["schemas"]["Problem"] = problem
-    for path in document["paths"].values():
-        for operation in path.values():
-            for parameter in operation.get("parameters", ()):
-                _remove_null(parameter["schema"])
+    components = document["components"]["schemas"]
+    components["Problem"] = Problem.model_json_schema()
+    fields = [
+        field for model in components.values() for field in model.get("properties", {}).items()
+    ]
+    for route in ROUTES:
+        for method in route.methods or ():
+            if operation := document["paths"].get(route.path, {}).get(method.lower()):
+                _restore_examples(route, operation)
+                operation["security"].append({})  # a service without keys asks for none
+                for name, schema in _schemas_of(operation):
+                    _remove_null(schema)
+                    if name == "application/x-ndjson":
+                        schema["format"] = "binary"  # so that clients treat it as a file
+                    fields.append((name, schema))
+
+    schemas = [(name, inner) for name, schema in fields for inner in _within(schema)]
+    for _, schema in schemas:
+        _tidy(schema)
+    document["components"]["schemas"] = dict(sorted((components | _share(schemas)).items()))
     return document
 
 
-def _remove_null(schema: dict[str, Any]) -> None:
-    """A parameter can be absent, but a URL has no way to say null."""
-    if "anyOf" in schema:
-        (only,) = [option for option in schema.pop("anyOf") if option != {"type": "null"}]
-        schema |= only
+def _restore_examples(route: APIRoute, operation: JsonObject) -> None:
+    """FastAPI drops every null, and leaves examples without fields that their schemas require."""
+    for status, response in route.responses.items():
+        for media_type, content in response.get("content", {}).items():
+            if "example" in content:
+                written = operation["responses"][str(status)]["content"][media_type]
+                written["example"] = content["example"]
+
+
+def _schemas_of(operation: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    """Each parameter's under its name, and each body's under its media type."""
+    for parameter in operation.get("parameters", ()):
+        yield parameter["name"], parameter["schema"]
+    for message in (operation.get("requestBody", {}), *operation["responses"].values()):
+        for media_type, content in message.get("content", {}).items():
+            yield media_type, content["schema"]
+
+
+def _remove_null(schema: JsonObject) -> None:
+    """A parameter or a body can be absent, and then needs no way to say null."""
+    if len(options := schema.get("anyOf", ())) == 2 and _NULL in options:
+        options.remove(_NULL)
+        schema |= schema.pop("anyOf")[0]
+
+
+def _within(schema: JsonObject) -> Iterator[JsonObject]:
+    yield schema
+    for inner in [*schema.get("anyOf", ()), *([schema["items"]] if "items" in schema else ())]:
+        yield from _within(inner)
+
+
+def _tidy(schema: JsonObject) -> None:
+    schema.pop("title", None)  # it repeats the field's name, and would become that of a class
+    if "default" in schema and schema["default"] is None:
+        del schema["default"]
+    if schema.get("type") == "integer":
+        schema["format"] = "int64"
+        schema |= {bound: int(schema[bound]) for bound in ("minimum", "maximum") if bound in schema}
+
+
+def _share(schemas: list[tuple[str, JsonObject]]) -> dict[str, JsonObject]:
+    """Makes components of free objects and enums, which would get a class for each use.
+
+    With one class, a message that was read can be sent. An enum is named after its field.
+    """
+    shared: dict[str, JsonObject] = {"JsonObject": _FREE_OBJECT | {"description": "Free JSON."}}
+    names: dict[tuple[str, ...], str] = {}
+    for field, schema in sorted(schemas, key=lambda named: len(named[0])):
+        if "enum" in schema:
+            name = names.setdefault(tuple(schema["enum"]), to_pascal(field))
+            enum = {"type": schema.pop("type"), "enum": schema.pop("enum")}
+            if shared.setdefault(name, enum) != enum:
+                raise ValueError(f"two different enums are both called {name}")
+        elif schema.get("type") == "object" and "properties" not in schema:
+            name = "JsonObject"
+            for keyword in _FREE_OBJECT:
+                schema.pop(keyword, None)
+        else:
+            continue
+        schema["$ref"] = f"#/components/schemas/{name}"
+    return shared
