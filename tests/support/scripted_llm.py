@@ -22,6 +22,7 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
+from select import select
 from typing import Any
 
 DEFAULT_TEXT = "A scripted reply."
@@ -36,6 +37,8 @@ class Request:
     path: str
     headers: dict[str, str]
     json: Any
+    body: bytes = b""
+    hung_up: Callable[[], bool] = field(default=lambda: False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,13 @@ class Status:
     code: int
     body: Any = field(default_factory=lambda: {"error": {"message": "A scripted failure."}})
     headers: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Events:
+    """A stream of exactly these chunks. Bytes go as they are, anything else as an event of JSON."""
+
+    chunks: list
 
 
 @dataclass(frozen=True)
@@ -118,7 +128,7 @@ class Gate:
         self._released.set()
 
 
-Step = str | Reply | Status | Html | Drop | Hang | Gate | Callable[[Request], "Step"]
+Step = str | Reply | Status | Events | Html | Drop | Hang | Gate | Callable[[Request], "Step"]
 
 
 class ScriptedLLM:
@@ -197,6 +207,11 @@ class _Exchange:
                 yield code, {"content-type": "application/json", **named}
                 data = body if isinstance(body, bytes) else _as_text(body).encode()
                 yield from filter(None, (data[: len(data) // 2], data[len(data) // 2 :]))
+            case Events(chunks):
+                yield 200, {"content-type": "text/event-stream"}
+                for chunk in chunks:
+                    is_raw = isinstance(chunk, bytes)
+                    yield chunk if is_raw else f"data: {json.dumps(chunk)}\n\n".encode()
             case Html(code):
                 page = "<!doctype html><html><body><h1>Welcome</h1></body></html>"
                 yield from self.play(Status(code, page, {"content-type": "text/html"}))
@@ -339,7 +354,8 @@ class _Handler(BaseHTTPRequestHandler):
         if len(body) < length:
             _drop_line()
         headers = {name.lower(): value for name, value in self.headers.items()}
-        step, exchange = self.server.llm._receive(Request(self.path, headers, json.loads(body)))
+        request = Request(self.path, headers, json.loads(body), body, self._hung_up)
+        step, exchange = self.server.llm._receive(request)
         parts = exchange.play(step)
         code, answer_headers = next(parts)
         self.send_response(code)
@@ -349,6 +365,10 @@ class _Handler(BaseHTTPRequestHandler):
         for chunk in parts:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
         self.wfile.write(b"0\r\n\r\n")
+
+    def _hung_up(self):
+        """A client that waits for its answer sends nothing, but for the end of the line."""
+        return self.connection.fileno() < 0 or bool(select([self.connection], [], [], 0)[0])
 
     def log_message(self, *_):
         pass

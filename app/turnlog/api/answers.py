@@ -29,6 +29,8 @@ class Problem(Answer):
     tokens: int | None = None
     """With `prompt_too_large`: the least that the prompt takes."""
     token_budget: int | None = None
+    error: FreeObject | None = None
+    """From the gateway: the same error, in the shape that OpenAI's clients read."""
 
 
 class CompactionOutcome(Answer):
@@ -145,3 +147,11 @@ class Prompt(Receipt):
     omitted_events: int
     """How many messages of the view were left out to make room."""
     repairs: list[Repair]
+
+
+class ChatCompletion(Answer):
+    """The model's answer, as it came. With `stream`, its server-sent events."""
+
+    model_config = ConfigDict(extra="allow")
+
+    choices: list[FreeObject]

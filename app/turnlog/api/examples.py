@@ -37,3 +37,16 @@ RECEIPT: dict[str, Any] = {
     "created": True,
     "appended": [{"id": EVENT["id"], "seq": 1, "replayed": False}],
 }
+COMPLETION: dict[str, Any] = {
+    "id": "chatcmpl-7",
+    "object": "chat.completion",
+    "created": 1_798_882_200,
+    "model": "gpt-5",
+    "choices": [
+        {
+            "index": 0,
+            "message": {"role": "assistant", "content": "It ships today."},
+            "finish_reason": "stop",
+        }
+    ],
+}

@@ -18,7 +18,7 @@ def openai_error(status: int, code: str, detail: str) -> JsonObject:
 
 def readable_at(raw_path: bytes, response: Response) -> Response:
     """Under the gateway's base URL, a problem gains that object. All else stays as it is."""
-    if response.media_type != PROBLEM_JSON or not _GATEWAY_PATH.match(raw_path):
+    if not _GATEWAY_PATH.match(raw_path) or response.media_type != PROBLEM_JSON:
         return response
     body = jsontext.loads(bytes(response.body))
     body["error"] = openai_error(body["status"], body["code"], body["detail"])
