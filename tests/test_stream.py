@@ -174,7 +174,7 @@ async def test_it_outlasts_an_outage_and_ends_when_the_server_stops(postgres, li
             assert await listener.seqs(1) == [1]
 
             async def poll_has_failed_twice():
-                return service.log().count("database unavailable") >= 2
+                return service.log().count('"level": "warning"') >= 2
 
             async def appended():
                 events = [{"id": "once", "message": say("A1")[0]}]
