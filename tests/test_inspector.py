@@ -294,7 +294,7 @@ async def test_a_narrow_dark_screen(api, page):
     await expect(page.get_by_role("navigation")).to_be_visible()
 
 
-async def test_a_newcomer_gives_a_key_and_runs_the_first_command(postgres, page):
+async def test_a_newcomer_gives_a_key_starts_a_session_and_restarts_the_service(postgres, page):
     keys = f"acme:{KEY}:read,acme:{WRITE_KEY}"
     with Service(database_url=postgres.new_database(), api_keys=keys) as service:
         requested = []
@@ -314,9 +314,14 @@ async def test_a_newcomer_gives_a_key_and_runs_the_first_command(postgres, page)
         await page.locator("#found a").click()
         await expect(said(page, "prompt")).to_have_text(["Hello!"])
         await expect(page.get_by_role("status")).to_have_text("Live")
+
+        service.stop()
+        await expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+        service.start()
         async with Api(service.url, WRITE_KEY) as api:
             await Chat(api, "hello").append(*say("A1"))
         await expect(said(page, "log")).to_have_text(["Hello!", "A1"])
+        await expect(page.get_by_role("alert")).to_have_count(0)
         assert [url for url in requested if KEY in url] == []
 
         await page.get_by_role("button", name="Forget key").click()

@@ -5,7 +5,7 @@ import { fold, h } from "./dom.js";
 import { asText, indent } from "./json.js";
 import { count } from "./words.js";
 
-const PROSE = { characters: 900, lines: 12 };
+const PROSE = { characters: 500, lines: 8 };
 const CODE = { characters: 200, lines: 4 };
 
 /** Moves each result to the first open call with its id in the nearest message that has one. */
@@ -94,7 +94,7 @@ function clipped(text, key, { characters, lines }) {
   return h(
     "div.clipped",
     {},
-    h("div.text", {}, `${start}…`),
+    h("div.text", {}, `${start.trimEnd()}…`),
     fold("rest", key, `All ${count(text.length, "character")}`, whole),
   );
 }

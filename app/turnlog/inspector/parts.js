@@ -27,7 +27,8 @@ export function partsOf(message) {
 
 /** In a prompt, messages come without the role that the service derives for events. */
 export function roleOf(message, parts) {
-  if (parts.some((part) => part.kind === "result")) return "tool";
+  // The results of a provider's own tools are part of its reply.
+  if (message.role !== "assistant" && parts.some(({ kind }) => kind === "result")) return "tool";
   return message.role === "developer" ? "system" : (message.role ?? "assistant");
 }
 

@@ -22,6 +22,7 @@ export class PromptPane {
     Object.assign(this, { scroller: pane.querySelector(".scroller"), path, signal, onAnswer });
     const form = pane.querySelector("form");
     this.fields = form.elements;
+    this.json = pane.querySelector("footer button");
     form.addEventListener("submit", (event) => event.preventDefault());
     form.addEventListener("change", () => {
       if (form.reportValidity()) adjust(Object.fromEntries(new FormData(form)));
@@ -46,17 +47,21 @@ export class PromptPane {
       const text = await readText(`${this.path}/prompt`, { body, signal: this.signal });
       const prompt = parse(text);
       this.fields.budget.placeholder = budget ? "" : prompt.token_budget;
-      this.#draw(prompt, text);
+      this.json.textContent = `JSON for ${prompt.format}`;
+      this.json.onclick = () => showJson("Prompt", text);
+      this.json.hidden = false;
+      this.#draw(prompt);
       this.#drawn = drawing;
       this.onAnswer(prompt);
     } catch (error) {
       this.#drawn = null;
+      this.json.hidden = true;
       redraw(this.scroller, problem(error));
       this.onAnswer(error);
     }
   }
 
-  #draw(prompt, text) {
+  #draw(prompt) {
     const system = prompt.system ? [{ role: "system", content: prompt.system }] : [];
     const entries = [...system, ...prompt.messages].map((message, index) => {
       const parts = partsOf(message);
@@ -66,7 +71,7 @@ export class PromptPane {
     const skipped = Math.max(entries.length - OPENING - this.#shown, 0);
     const showMore = () => {
       this.#shown += PAGE;
-      this.#draw(prompt, text);
+      this.#draw(prompt);
     };
     redraw(
       this.scroller,
@@ -75,12 +80,6 @@ export class PromptPane {
       skipped > 0 && action("skipped", `${count(skipped, "more message")} in between`, showMore),
       entries.slice(OPENING + skipped).map(drawMessage),
       entries.length === 0 && h("p.empty", {}, "The prompt is empty at this version."),
-      h(
-        "footer",
-        {},
-        h("span", {}, "System text that the agent sends with each call is not stored or shown."),
-        action("json", `JSON for ${prompt.format}`, () => showJson("Prompt", text)),
-      ),
     );
   }
 }
