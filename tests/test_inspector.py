@@ -1,10 +1,8 @@
 """The inspector, in a real Chromium."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
+import shlex
 from urllib.parse import urlencode
 from uuid import uuid4
 
@@ -13,6 +11,7 @@ from playwright.async_api import async_playwright, expect
 
 from tests.support.api import Api, Chat, refused, say
 from tests.support.corpus import conversations, needs_corpus
+from tests.support.programs import program, run
 from tests.support.service import Service
 
 QUIET = [
@@ -32,11 +31,9 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="module")
 async def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not on PATH")
+    chromium = program("chromium")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program, args=QUIET)
+        browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
         yield browser
         await browser.close()
 
@@ -308,9 +305,8 @@ async def test_a_newcomer_gives_a_key_starts_a_session_and_restarts_the_service(
         await expect(page.locator("#found")).to_have_text("No sessions yet.")
 
         command = await page.locator("#first-command").inner_text()
-        subprocess.run(
-            f"{command} -f -H 'Authorization: Bearer {WRITE_KEY}'", shell=True, check=True
-        )
+        name, *arguments = shlex.split(command.replace("\\\n", ""))
+        run(program(name), *arguments, "--fail", "-H", f"Authorization: Bearer {WRITE_KEY}")
         await page.locator("#found a").click()
         await expect(said(page, "prompt")).to_have_text(["Hello!"])
         await expect(page.get_by_role("status")).to_have_text("Live")
