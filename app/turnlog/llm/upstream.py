@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import httpx
 
-from turnlog.domain.gateway_errors import UpstreamFailed
+from turnlog.errors import UpstreamFailed
 
 _CONNECT_SECONDS = 10
 _KEEP_ALIVE_SECONDS = 30  # spans the pause between two turns, and saves the next a handshake

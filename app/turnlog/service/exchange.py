@@ -10,7 +10,6 @@ from turnlog.domain.batch import Append, Batch, keyed_id
 from turnlog.domain.chat_request import CHAT, ChatRequest, Said, Sorted, first_difference, said_in
 from turnlog.domain.criteria import Criteria
 from turnlog.domain.events import NewEvent
-from turnlog.domain.gateway_errors import UpstreamFailed
 from turnlog.domain.intake import new_id, new_message
 from turnlog.domain.prompt.build import PromptOptions
 from turnlog.domain.sessions import PRINCIPAL, Session
@@ -22,6 +21,7 @@ from turnlog.errors import (
     PromptTooLarge,
     SessionNotFound,
     Unavailable,
+    UpstreamFailed,
     VersionConflict,
 )
 from turnlog.formats.codec import without

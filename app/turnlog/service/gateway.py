@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from turnlog import jsontext
 from turnlog.domain.chat_request import ChatRequest, sort_messages
-from turnlog.domain.gateway_errors import GatewayNotConfigured, UpstreamFailed
-from turnlog.errors import EventIdConflict, TurnlogError
+from turnlog.errors import EventIdConflict, GatewayNotConfigured, TurnlogError, UpstreamFailed
 from turnlog.formats.completions import Assembly, Completion, is_failure, read_completion
 from turnlog.formats.event_stream import EventSplitter, data_of, event_of
 from turnlog.llm.upstream import Answer

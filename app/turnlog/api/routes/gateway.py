@@ -15,7 +15,6 @@ from turnlog.api.examples import COMPLETION, QUESTION
 from turnlog.api.relay import Relay, while_connected
 from turnlog.domain.chat_request import ChatRequest
 from turnlog.domain.fields import Size
-from turnlog.domain.gateway_errors import GatewayNotConfigured, UpstreamFailed
 from turnlog.service import gateway
 
 router = new_router("Gateway")
@@ -50,11 +49,11 @@ _declared = declares(
     COMPLETION,
     *OF_A_SESSION,
     errors.PromptTooLarge,
-    GatewayNotConfigured,
+    errors.GatewayNotConfigured,
     errors.HistoryDiverged,
     errors.PrincipalMismatch,
     errors.EventIdConflict,
-    UpstreamFailed,
+    errors.UpstreamFailed,
     request={"model": COMPLETION["model"], "messages": [QUESTION]},
 )
 _declared["responses"][200]["content"]["text/event-stream"] = {"schema": {"type": "string"}}
