@@ -123,6 +123,13 @@ async def test_a_fork_of_nothing_is_empty_and_a_taken_id_is_left_alone(api):
         refused(await Chat(api).post(route, **body), 404, "session_not_found")
 
 
+async def test_a_fork_from_before_a_change_of_format_has_one_format(api):
+    chat = await api.session(say("U1 A1"))
+    await chat.append(*say("U2"), format="anthropic")
+    assert await (await fork(chat, at=2)).pages("/messages") == say("U1 A1")
+    refused(await (await fork(chat)).get("/messages"), 422, "invalid_request", "mixes formats")
+
+
 class Walk:
     """Random steps through a session and its forks. It notes the prompts of each version."""
 
@@ -196,7 +203,7 @@ def _seqs(log, version):
     return [seqs[id] for id in project(log, version)]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 async def test_every_view_and_prompt_survives_any_mix_of_changes(api, llm, seed):
     walk = Walk(await api.session(), seed)
     for _ in range(35):

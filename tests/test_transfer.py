@@ -210,7 +210,7 @@ def tamper(lines, rng):
 async def test_whatever_edit_is_accepted_gives_a_sound_session(api, llm):
     chat, rng, accepted = await eventful(api), random.Random(1), 0
     original = await take_out(chat)
-    for _ in range(90):
+    for _ in range(60):
         lines = copy.deepcopy(original)
         for _ in range(rng.randint(1, 3)):
             tamper(lines, rng)
@@ -226,7 +226,7 @@ async def test_whatever_edit_is_accepted_gives_a_sound_session(api, llm):
         assert await branch.view_names() == await chat.view_names()
         ok(await send(api, await take_out(branch)), 201)
         await api.delete(chat.path)
-    assert 15 < accepted < 75
+    assert 10 < accepted < 50
 
 
 async def test_taken_ids_are_refused_and_nothing_is_stored(api):

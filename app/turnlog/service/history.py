@@ -63,6 +63,7 @@ async def fork_session(
             if not await store.events.copy_log(source.key, fork.key, version, prefix, renamed):
                 raise SessionNotFound(session_id)
             await store.views.refresh(fork.key)
+            await store.transfer.narrow_format(fork.key)
         return await get_session(store, fork.id)
 
 

@@ -1,9 +1,10 @@
-"""Reads a log for an export, and restores what an import sets beyond the events."""
+"""Reads a log for an export, and restores what an import or a fork sets beyond the events."""
 
 import msgspec
 
 from turnlog.domain.events import Event
 from turnlog.domain.export import ExportedSession
+from turnlog.domain.outline import decode_outline
 from turnlog.domain.sessions import Session
 from turnlog.store.events import to_event
 from turnlog.store.repository import Repository
@@ -30,3 +31,10 @@ class TransferRepository(Repository):
             *(written_version, msgspec.json.encode(dict(outcome)) if outcome else None),
         )
         return Session(*rows[0])
+
+    async def narrow_format(self, key: int) -> None:
+        """A copy of the start of a mixed log may be of one format after all."""
+        rows = await self.db.fetch(sql("outlines_if_mixed"), key)
+        formats = {decode_outline(outline).format for (outline,) in rows}
+        if len(formats) == 1:
+            await self.db.fetch(sql("set_format"), key, *formats)

@@ -30,3 +30,12 @@ SET created_at = coalesce($2, created_at),
     last_compaction = $6
 WHERE key = $1
 RETURNING {columns};
+
+-- name: outlines_if_mixed
+SELECT DISTINCT e.outline
+FROM turnlog.sessions s
+JOIN turnlog.events e ON e.session_key = s.key AND e.outline IS NOT NULL
+WHERE s.key = $1 AND s.format = 'mixed';
+
+-- name: set_format
+UPDATE turnlog.sessions SET format = $2 WHERE key = $1;
