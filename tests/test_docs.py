@@ -14,7 +14,7 @@ from turnlog import errors
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "clients/python/README.md"]
 EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-STRICT_SHELL = 'set -euo pipefail\ncurl() { command curl --fail-with-body "$@"; }\n'
+STRICT_SHELL = 'set -euo pipefail\ncurl() { command curl --fail "$@"; }\n'
 
 
 def page_id(page):

@@ -45,7 +45,7 @@ async def append_and_prompt(
             with suppress(PromptTooLarge):
                 prompt = await draft.build([])
                 receipt.version = draft.version
-    for repair in prompt.repairs:
+    for repair in prompt.repairs if at is None else ():  # a look back goes to no model
         metrics.REPAIRS.labels(repair.kind).inc()
     return receipt, prompt
 
