@@ -202,6 +202,8 @@ async def test_exports_come_back_through_a_file_or_a_pipe(api, turnlog, tmp_path
     done = turnlog("import", "-", input=piped, status=1)
     assert "line 1: " in done.stderr and "exists" in done.stderr
     assert done.stdout.split() == ids[1:]
+    await api.delete(chats[0].path)
+    turnlog("import", "-", input=json.dumps(before[0], indent=2))
     assert [await export(chat) for chat in chats] == before
 
 

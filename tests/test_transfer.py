@@ -136,7 +136,7 @@ def ids(*seqs):
 @pytest.mark.parametrize(
     ("path", "value", "line", "mention"),
     [
-        ("0 turnlog_export", 2, 1, "format 1"),
+        ("0 turnlog_export", 2, 1, "later turnlog"),
         ("0 session id", "a/b", 1, "session.id"),
         ("0 session colour", "red", 1, "session.colour"),
         ("0 session metadata", {"principal_name": 7}, 1, "principal_name"),

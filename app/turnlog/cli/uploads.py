@@ -43,6 +43,9 @@ class Uploads:
         first = next(documents, None)
         if first is None or first.value == []:
             raise BadInput(1, f"There is nothing to import. Expected {_SHAPES}.")
+        if isinstance(first.value, list) and _has(first.value[0], _EXPORT):  # as from `jq -s`
+            documents = chain(first.elements(), documents)
+            first = next(documents)
         documents = chain([first], documents)
         if _has(first.value, _EXPORT):
             if self.format or self.principal or self.session_id:

@@ -95,7 +95,8 @@ class ExportReader:
             )
         if value[FORMAT_KEY] != FORMAT_VERSION:
             raise InvalidRequest(
-                f"{FORMAT_KEY}: this service reads format {FORMAT_VERSION} only. Upgrade it."
+                f"{FORMAT_KEY}: must be the number {FORMAT_VERSION}. A later format needs a later "
+                "turnlog."
             )
         session = Header.model_validate(value).session
         encode_metadata(session.metadata or {}, self._max_metadata_bytes)
