@@ -20,6 +20,8 @@ from turnlog.errors import StartupError
 PREFIX = "TURNLOG_"
 DEFAULT_TENANT = "default"
 _CLIENT_SETTINGS = ("URL", "API_KEY")
+# Kubernetes sets these for each service whose name starts with "turnlog".
+_SERVICE_LINK = re.compile(r"(\w+_)?(SERVICE_HOST|PORT)(_\w+)?")
 _KEY = re.compile(r"[!-~]+")  # what an HTTP header carries as one word
 
 Scope = Literal["read", "write", "sweep"]
@@ -228,7 +230,11 @@ def _refuse_near_misses(names: list[str]) -> None:
     known = [*map(str.upper, Settings.model_fields), *_CLIENT_SETTINGS]
     for name in names:
         suffix = name.upper().removeprefix(PREFIX)
-        if not name.upper().startswith(PREFIX) or suffix in known:
+        if (
+            not name.upper().startswith(PREFIX)
+            or suffix in known
+            or _SERVICE_LINK.fullmatch(suffix)
+        ):
             continue
         if close := get_close_matches(suffix, known, n=2, cutoff=0.66):
             meant = " or ".join(PREFIX + match for match in close)

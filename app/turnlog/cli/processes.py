@@ -88,6 +88,8 @@ class _Parent(Multiprocess):
     _known: frozenset[int] = frozenset()
 
     def keep_subprocess_alive(self) -> None:
+        for process in self.processes:
+            process.child_conn.close()  # or the check of a dying worker waits out its time-out
         before = self._known | self._pids()
         super().keep_subprocess_alive()
         self._known = self._pids()

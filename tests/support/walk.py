@@ -1,0 +1,69 @@
+"""A request for every operation of the OpenAPI document, made from the document's own examples."""
+
+import json
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import httpx
+
+from tests.support.api import Api
+from turnlog.api.openapi import openapi_document
+
+# What an operation needs beyond its examples in order to succeed.
+_QUERIES = {"search_events": {"keyword": "private"}}
+_HEADERS = {"call_mcp": {"Accept": "application/json, text/event-stream"}}
+
+
+@dataclass(frozen=True)
+class Operation:
+    method: str
+    path: str
+    spec: dict
+
+    def __str__(self) -> str:
+        return self.spec["operationId"]
+
+    @property
+    def scope(self) -> str:
+        ((scope,),) = self.spec["security"][0].values()
+        return scope
+
+    @property
+    def names_a_session(self) -> bool:
+        return "{session_id}" in self.path
+
+    def request(self, api: Api, **values: str) -> httpx.Request:
+        """`values` fill the required parameters that have those names."""
+        path, query = self.path, dict(_QUERIES.get(str(self), {}))
+        for parameter in self.spec.get("parameters", ()):
+            if parameter["required"]:
+                name = parameter["name"]
+                value = values.get(name) or parameter["schema"]["examples"][0]
+                if parameter["in"] == "path":
+                    path = path.replace(f"{{{name}}}", quote(value, safe=""))
+                else:
+                    query[name] = value
+        headers, content = dict(_HEADERS.get(str(self), {})), None
+        for media_type, body in self.spec.get("requestBody", {}).get("content", {}).items():
+            example, headers["Content-Type"] = body["example"], media_type
+            content = example if isinstance(example, str) else json.dumps(example)
+        return api.build_request(self.method, path, params=query, headers=headers, content=content)
+
+    async def call(self, api: Api, **values: str) -> httpx.Response:
+        """A stream of events has no end, so only its first chunk is read."""
+        response = await api.send(self.request(api, **values), stream=True)
+        try:
+            if not response.headers.get("content-type", "").startswith("text/event-stream"):
+                await response.aread()
+                return response
+            first = await anext(response.aiter_bytes())
+            return httpx.Response(response.status_code, headers=response.headers, content=first)
+        finally:
+            await response.aclose()
+
+
+OPERATIONS = [
+    Operation(method.upper(), path, spec)
+    for path, methods in openapi_document()["paths"].items()
+    for method, spec in methods.items()
+]
