@@ -25,12 +25,18 @@ CHECKS = (
 )
 # Most requests name a session that exists, since a 404 exercises little.
 CONFIGURATION = """
+hooks = "hooks.py"
+
 [dictionaries.sessions]
 values = ["known-1", "known-2", "known-3"]
 
 [[operations]]
 exclude-method = "DELETE"
 parameters = { "path.session_id" = { dictionary = "sessions", probability = 0.9 } }
+"""
+HOOKS = """
+import schemathesis
+schemathesis.serializer.alias("application/x-ndjson", "text/plain")
 """
 
 
@@ -60,10 +66,12 @@ async def test_the_committed_document_is_current(api):
     assert ok(await api.get("/openapi.json")) == json.loads(printed)
 
 
+@pytest.mark.timeout(900)
 async def test_generated_requests_get_answers_within_the_contract(service, api, llm, tmp_path):
     for number in (1, 2, 3):
         await Chat(api, f"known-{number}").append(*say("U1 A[c] T[c] A1 U2 A2"), create={})
     (tmp_path / "schemathesis.toml").write_text(CONFIGURATION)
+    (tmp_path / "hooks.py").write_text(HOOKS)
     # Its answer has no end. The walk in test_access.py calls it.
     endless = "stream_events"
 

@@ -74,9 +74,9 @@ def test_a_near_miss_stops_the_start(load, name, meant, in_dotenv):
 
 
 def test_variables_of_kubernetes_and_of_clients_are_left_alone(load):
-    names = "PORT SERVICE_HOST SERVICE_PORT PORT_8000_TCP PORT_8000_TCP_ADDR URL API_KEY".split()
-    names += "POSTGRES_PORT POSTGRES_SERVICE_HOST DATABASE_PORT DATABASE_SERVICE_PORT".split()
-    names += "API_PORT API_SERVICE_HOST GATEWAY_PORT POSTGRES_PORT_5432_TCP_ADDR".split()
+    services = ["", "API_", "DATABASE_", "GATEWAY_", "POSTGRES_"]
+    links = ["PORT", "PORT_8000_TCP_ADDR", "SERVICE_HOST", "SERVICE_PORT"]
+    names = ["URL", "API_KEY", *(service + link for service in services for link in links)]
     assert load(**dict.fromkeys(names, "tcp://10.0.0.1:8000")).grants() == []
 
 
