@@ -24,6 +24,11 @@ def loads(data: bytes | str) -> Any:
     return _decoder.decode(data if isinstance(data, str) else data.decode())
 
 
+def loads_next(text: str, start: int) -> tuple[Any, int]:
+    """The value that starts there, and where it ends."""
+    return _decoder.raw_decode(text, start)
+
+
 def loads_or_none(text: str) -> Any:
     """Read JSON that a model wrote, and that may be cut off or nested without end."""
     try:

@@ -4,7 +4,6 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import simplejson
@@ -12,7 +11,6 @@ import simplejson
 from turnlog import jsontext
 from turnlog.cli.output import Failure
 
-_decoder = simplejson.JSONDecoder(parse_float=Decimal)  # as exact as `jsontext.loads`
 _SPACE = re.compile(r"[\s\ufeff]*")  # files that were joined have a byte-order mark each
 _SPACE_OR_COMMA = re.compile(r"[\s,]*")
 _STRING_OR_BRACE = re.compile(r'"(?:[^"\\]++|\\.)*+"|(\{)')
@@ -86,7 +84,7 @@ def _parse(text: str, first_line: int, between: re.Pattern[str] = _SPACE) -> Ite
     while (next_start := _skip(between, text, end)) < len(text):
         line, start = line + text.count("\n", start, next_start), next_start
         try:
-            value, end = _decoder.raw_decode(text, start)
+            value, end = jsontext.loads_next(text, start)
             too_deep = text.count("[", start, end) + text.count("{", start, end) > _MAX_DEPTH
             if too_deep and jsontext.deeper_than(value, _MAX_DEPTH):
                 raise RecursionError
