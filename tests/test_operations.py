@@ -147,7 +147,6 @@ async def test_workers_share_metrics_are_replaced_and_end_with_their_parent(data
     service = Service("--workers", "2", database_url=database_url, env={"TMPDIR": str(tmp_path)})
     with service:
         first = await workers_of(service, 2)
-        chat = None
         for serving, paused in (first, first[::-1]):
             paused.suspend()
             try:
@@ -164,10 +163,10 @@ async def test_workers_share_metrics_are_replaced_and_end_with_their_parent(data
                 worker.kill()
             await asyncio.gather(held, return_exceptions=True)
 
-        async def replaced():
-            return [psutil.Process(r["pid"]) for r in records(service, "started")[2:]][1:]
+        async def are_replaced():
+            return len(records(service, "started")) == 4
 
-        await eventually(replaced, 60)
+        await eventually(are_replaced, 60)
         async with Api(service.url) as api:
             await metric_reaches(api, 0, POOL, state="busy")
             count = "turnlog_request_duration_seconds_count"

@@ -10,6 +10,7 @@ import pytest
 from tests.support.operating import refusal
 from turnlog.errors import StartupError
 from turnlog.settings import PREFIX, Settings, load_settings
+from turnlog.store.statements import sql
 
 ROOT = Path(__file__).parent.parent
 
@@ -45,6 +46,13 @@ def test_no_page_or_message_names_a_setting_that_does_not_exist():
     named = {name for p in pages for name in re.findall(r"TURNLOG_(\w+)", p.read_text("utf-8"))}
 
     assert named - {name.upper() for name in Settings.model_fields} == {"URL", "API_KEY"}
+
+
+def test_the_manual_gives_a_pooled_role_the_planner_settings_of_a_direct_connection():
+    text = (ROOT / "docs" / "operations.md").read_text("utf-8")
+    listed = re.findall(r"^ALTER ROLE turnlog (SET .*);$", text, re.MULTILINE)
+
+    assert listed == sql("fix_plans").split(";\n")
 
 
 def test_the_environment_overrides_dotenv_and_empty_means_absent(load):
