@@ -1,7 +1,7 @@
 """Runs statements on PostgreSQL. Whatever goes wrong with a connection becomes `Unavailable`."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -10,6 +10,7 @@ from asyncpg import Record
 
 from turnlog.errors import Unavailable
 from turnlog.settings import Settings
+from turnlog.store.group_commit import GroupCommit
 from turnlog.store.pool import Pool
 from turnlog.store.statements import sql
 
@@ -50,6 +51,9 @@ class StatementTimeout(Unavailable):
 class Executor(Protocol):
     async def fetch(self, query: str, *args: Any, timeout: float | None = None) -> list[Record]: ...
 
+    async def write_small(self, query: str, args: Sequence[Any]) -> list[Record]:
+        """Like `fetch`, for a statement that may share its commit: see `GroupCommit`."""
+
     def transaction(self) -> AbstractAsyncContextManager["Executor"]: ...
 
 
@@ -60,6 +64,9 @@ class Transaction:
     async def fetch(self, query: str, *args: Any, timeout: float | None = None) -> list[Record]:
         return await self._connection.fetch(query, *args, timeout=timeout)
 
+    async def write_small(self, query: str, args: Sequence[Any]) -> list[Record]:
+        return await self.fetch(query, *args, None)
+
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator["Transaction"]:
         yield self
@@ -69,7 +76,12 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pool = Pool(self._connect, settings.database_pool_size, settings.max_waiting_requests)
-        self.usage = self._pool.usage
+        self._groups: dict[str, GroupCommit] = {}
+
+    def usage(self) -> dict[str, int]:
+        usage = self._pool.usage()
+        usage["waiting"] += sum(group.waiting for group in self._groups.values())
+        return usage
 
     async def close(self) -> None:
         self._pool.drop_idle()
@@ -78,9 +90,21 @@ class Database:
         await self.fetch(sql("ping"), timeout=CONNECT_TIMEOUT_SECONDS)
 
     async def fetch(self, query: str, *args: Any, timeout: float | None = None) -> list[Record]:
+        return await self._run(lambda connection: connection.fetch(query, *args, timeout=timeout))
+
+    async def write_small(self, query: str, args: Sequence[Any]) -> list[Record]:
+        if query not in self._groups:
+            self._groups[query] = GroupCommit(
+                lambda group: self._run(lambda connection: connection.fetchmany(query, group)),
+                self._settings.max_waiting_requests,
+            )
+        rows = await self._groups[query].fetch(args)
+        return await self.fetch(query, *args, None) if rows is None else rows
+
+    async def _run(self, send: Callable[["Connection"], Awaitable[list[Record]]]) -> list[Record]:
         connection = await self._pool.acquire()
         try:
-            rows = await connection.fetch(query, *args, timeout=timeout)
+            rows = await send(connection)
         except BaseException as error:
             self._give_up(connection, error)
             raise

@@ -14,6 +14,8 @@ from turnlog.store.sessions import principal_label
 from turnlog.store.statements import sql
 
 _APPEND, _FIND, _AT = sql("append_events"), sql("find_events"), sql("events_at")
+_SMALL_BYTES = 32 * 1024
+_ROW_BYTES = 1024  # a row takes about as long to write as this much more of a body
 
 
 class EventIdTaken(Exception):
@@ -42,12 +44,13 @@ class EventRepository(Repository):
     ) -> Written | None:
         """None, with nothing written, when the session is missing, expired or fails a guard."""
         rows: list[tuple[Any, ...]] = []
-        seq = messages = turns = tokens = lean = 0
+        seq = messages = turns = tokens = lean = size = 0
         format: str | None = None
         has_system = False
         for event in reversed(events):
             rows.append((seq, messages, turns, tokens, lean, *_columns(event)))
             weight = event.weight
+            size += len(event.body) + len(event.metadata or b"") + _ROW_BYTES
             seq -= 1
             messages -= weight.messages
             turns -= weight.turns
@@ -57,16 +60,17 @@ class EventRepository(Repository):
                 format = outline.format if format in (None, outline.format) else "mixed"
                 has_system |= outline.role == "system"
         rows.reverse()
+        owner = principal_label(self.tenant, principal)
+        args = (self.tenant, session_id, rows, -messages, -turns, -tokens, -lean, format)
+        guarded = (*args, expected_version, owner, has_system and by_caller, by_caller)
         try:
-            written = await self.db.fetch(
-                _APPEND,
-                *(self.tenant, session_id, rows, -messages, -turns, -tokens, -lean, format),
-                *(expected_version, principal_label(self.tenant, principal)),
-                *(has_system and by_caller, by_caller),
-            )
+            if size < _SMALL_BYTES:
+                written = await self.db.write_small(_APPEND, guarded)
+            else:
+                written = await self.db.fetch(_APPEND, *guarded, None)
         except asyncpg.UniqueViolationError:
             raise EventIdTaken from None
-        return Written(*written[0]) if written else None
+        return Written(*written[0][:-1]) if written else None
 
     async def find(self, ids: list[str]) -> dict[str, tuple[int, Event]]:
         """By id: the key of the event's session, and the event."""

@@ -9,7 +9,7 @@ from turnlog.domain.compaction import Item, tokens_of, turns_of
 from turnlog.domain.events import REWIND, Totals
 from turnlog.domain.outline import decode_outline
 from turnlog.domain.prompt.build import Window
-from turnlog.domain.prompt.entry import LANDMARK, Entry
+from turnlog.domain.prompt.entry import Entry
 from turnlog.domain.view import OPEN_END, Boundary, Span, View, after, lineage, spans_of
 from turnlog.errors import SessionExpired
 from turnlog.store.repository import Repository, multirange
@@ -116,22 +116,16 @@ class ViewRepository(Repository):
         rows = await self.db.fetch(_WINDOW, self.tenant, session_id, *reach, *given)
         if not rows:
             return None
-        key, version, expired, messages, now, boundary, head, complete, landmarks, end = rows[0]
+        key, version, expired, messages, now, boundary, complete, *head = rows[0][-1]
         if expired:
             raise SessionExpired(session_id)
         if at is not None:
             messages, boundary = (at.totals - at.view.hidden).messages, at.view.boundary
+        entries = [
+            Entry(seq, decode_outline(outline), tokens, offset, body, is_stub is True)
+            for seq, outline, tokens, offset, body, is_stub, _ in rows[1:]
+        ]
         if head:
             places = {seq: place - len(head) for place, seq in enumerate(head)}
-            landmarks.sort(key=lambda row: places.get(row[0], row[0]))
-        else:
-            landmarks.sort()
-        entries = [
-            Entry(seq, decode_outline(outline), tokens, LANDMARK, body)
-            for seq, outline, tokens, body in landmarks
-        ]
-        entries += [
-            Entry(seq, decode_outline(outline), tokens, offset, body, is_stub)
-            for seq, outline, tokens, offset, body, is_stub in end
-        ]
-        return key, version, Window(entries, messages, now, boundary, complete)
+            entries.sort(key=lambda entry: places.get(entry.seq, entry.seq))
+        return key, version, Window(entries, messages, now, boundary, bool(complete))

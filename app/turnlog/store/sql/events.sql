@@ -4,7 +4,7 @@ timestamp, tokens, role, pinned, synthetic, instructions, outline, metadata, stu
 
 -- name: append_events
 -- One statement, and so one transaction. The update takes the session's row lock, which puts
--- appends in order. No row comes back if a guard fails.
+-- appends in order. No row comes back if a guard fails. $13 is its place in a group commit.
 WITH session AS (
     UPDATE turnlog.sessions s
     SET version = version + cardinality($3::turnlog.new_event[]),
@@ -24,6 +24,7 @@ WITH session AS (
         AND ($9::bigint BETWEEN written_version AND version) IS NOT FALSE
         AND (principal = $10) IS NOT FALSE
         AND (allow_system_messages OR NOT $11)
+        AND ($13::integer IS NULL OR set_config('lock_timeout', '20ms', true) <> '')
     RETURNING key, version, total_messages, total_turns, total_tokens, total_lean_tokens,
         hidden_turns, hidden_tokens, compaction
 ), logged AS (
@@ -39,7 +40,7 @@ WITH session AS (
     SELECT s.key, s.version + e.seq, e.signature, e.folded, e.text FROM session s, unnest($3) e
     WHERE e.text <> ''
 )
-SELECT key, version, total_turns - hidden_turns, total_tokens - hidden_tokens, compaction
+SELECT key, version, total_turns - hidden_turns, total_tokens - hidden_tokens, compaction, $13
 FROM session;
 
 -- name: details

@@ -41,16 +41,39 @@ session_key = s.key AND seq BETWEEN lower(s.tail) AND edge.seq AND seq <@ s.tail
 -- All that a prompt can hold, from one snapshot: the newest $3 lean tokens of the view, with
 -- stubs in place of tool outputs that start more than $4 tokens back, and the landmarks before
 -- them. $5 to $9 stand in for the session's own view when an earlier version is wanted.
-SELECT s.key, s.version, s.expired, s.messages, s.total_tokens, s.view_boundary, s.head,
-    edge.seq IS NULL,
-    ARRAY(
-        SELECT (e.seq, e.outline, e.tokens, e.body)
+-- The first row is about the session. Rows cost less to send than one row of arrays.
+SELECT w.*
+FROM (
+    SELECT key, coalesce(expires_at <= now(), false) AS expired, view_boundary,
+        total_messages - hidden_messages AS messages,
+        coalesce($5, version) AS version,
+        coalesce($6, view_head) AS head,
+        coalesce($7, view_tail) + '{}' AS tail, -- the union unpacks a large value once
+        coalesce($8, total_tokens) AS total_tokens,
+        coalesce($9, total_lean_tokens) - $3::bigint AS lean_edge
+    FROM turnlog.sessions
+    WHERE tenant = $1 AND id = $2
+    OFFSET 0
+) s
+LEFT JOIN LATERAL (
+    SELECT seq FROM turnlog.events e
+    WHERE s.lean_edge > 0 AND session_key = s.key AND seq BETWEEN lower(s.tail) AND s.version
+        AND CASE WHEN e.total_lean_tokens < s.lean_edge THEN seq <@ s.tail END
+    ORDER BY seq DESC
+    LIMIT 1
+) edge ON true,
+LATERAL (
+    SELECT NULL::bigint, NULL::bytea, NULL::integer, NULL::bigint, NULL::bytea, NULL::boolean,
+        ARRAY[
+            s.key, s.version, s.expired::integer, s.messages, s.total_tokens, s.view_boundary,
+            (edge.seq IS NULL)::integer
+        ] || s.head
+    UNION ALL (
+        SELECT e.seq, e.outline, e.tokens, -1, e.body, NULL, NULL
         FROM turnlog.events e
         WHERE e.session_key = s.key AND e.seq = ANY (
             s.head
-            || ARRAY(
-                SELECT seq FROM turnlog.events WHERE pinned AND {before_edge} LIMIT $3
-            )
+            || ARRAY(SELECT seq FROM turnlog.events WHERE pinned AND {before_edge} LIMIT $3)
             || (
                 SELECT seq FROM turnlog.events WHERE instructions AND NOT pinned AND {before_edge}
                 ORDER BY seq DESC LIMIT 1
@@ -60,12 +83,11 @@ SELECT s.key, s.version, s.expired, s.messages, s.total_tokens, s.view_boundary,
                 ORDER BY seq DESC LIMIT 1
             )
         )
-    ),
-    ARRAY(
-        SELECT (
-            e.seq, e.outline, e.tokens, e.total_tokens - e.tokens,
-            CASE WHEN far THEN e.stub ELSE e.body END, far
-        )
+        ORDER BY e.seq
+    )
+    UNION ALL (
+        SELECT e.seq, e.outline, e.tokens, e.total_tokens - e.tokens,
+            CASE WHEN far THEN e.stub ELSE e.body END, nullif(far, false), NULL
         FROM turnlog.events e,
         LATERAL (
             SELECT e.stub IS NOT NULL AND e.total_tokens - e.tokens < s.total_tokens - $4
@@ -74,22 +96,4 @@ SELECT s.key, s.version, s.expired, s.messages, s.total_tokens, s.view_boundary,
             AND e.seq BETWEEN coalesce(edge.seq + 1, lower(s.tail)) AND s.version
         ORDER BY e.seq
     )
-FROM (
-    SELECT key, coalesce(expires_at <= now(), false) AS expired, view_boundary,
-        total_messages - hidden_messages AS messages,
-        coalesce($5, version) AS version,
-        coalesce($6, view_head) AS head,
-        coalesce($7, view_tail) + '{}' AS tail, -- the union unpacks a large value once
-        coalesce($8, total_tokens) AS total_tokens,
-        coalesce($9, total_lean_tokens) AS total_lean_tokens
-    FROM turnlog.sessions
-    WHERE tenant = $1 AND id = $2
-    OFFSET 0
-) s
-LEFT JOIN LATERAL (
-    SELECT seq FROM turnlog.events e
-    WHERE session_key = s.key AND seq BETWEEN lower(s.tail) AND s.version AND seq <@ s.tail
-        AND e.total_lean_tokens < s.total_lean_tokens - $3::bigint
-    ORDER BY seq DESC
-    LIMIT 1
-) edge ON true;
+) w;
