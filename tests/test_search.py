@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import pytest
 
-from tests.support.api import Api, eventually, names, ok, refused, say
+from tests.support.api import Api, names, ok, refused, say
 from tests.support.postgres import query
 from tests.support.service import Service
 from turnlog.domain.signature import signature
@@ -328,11 +328,8 @@ def running_patterns(service):
 async def test_a_pathological_pattern_is_stopped(plain_api, plain_service, pattern):
     chat = await owned(plain_api, user("ab" * 2_000 + "cx"))
     refused(await chat.get("/events", pattern=pattern), 422, "invalid_request", "pattern")
-
-    async def stopped():
-        return running_patterns(plain_service) == 0
-
-    await eventually(stopped, 5)
+    assert running_patterns(plain_service) == 0
+    assert "database unavailable" not in plain_service.log()  # which would empty the pool
 
 
 async def test_a_pattern_is_tried_only_where_the_keywords_match(plain_api):

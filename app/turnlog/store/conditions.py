@@ -1,23 +1,12 @@
 """Criteria as SQL over the event `e`. Only fixed fragments are joined; every value is bound."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
-
-import asyncpg
 
 from turnlog.domain.criteria import Criteria, folded_pattern, posix_pattern, search_form
 from turnlog.domain.signature import signature
-from turnlog.errors import InvalidRequest, Unavailable
-from turnlog.store.database import StatementTimeout
 
 _FOLDED = """coalesce(t.folded, lower(t.text COLLATE "C")) COLLATE "C\""""
 _LITERAL = str.maketrans({"\\": r"\\", "%": r"\%", "_": r"\_"})
-
-# A pattern can keep a core and a connection busy until its timeout, so only these few run at once.
-_PATTERN_SLOTS = asyncio.Semaphore(2)
-_SLOT_WAIT_SECONDS = 3
 
 
 class Conditions:
@@ -77,24 +66,3 @@ class Conditions:
         if folded := folded_pattern(pattern):
             condition += f" OR coalesce(t.folded, t.text) ~ {self.bind(folded)}"
         return condition
-
-
-@asynccontextmanager
-async def blaming_the_pattern() -> AsyncIterator[None]:
-    """Surrounds each statement that holds a caller's pattern."""
-    try:
-        async with asyncio.timeout(_SLOT_WAIT_SECONDS):
-            await _PATTERN_SLOTS.acquire()
-    except TimeoutError:
-        raise Unavailable("Too many searches by pattern are running. Try again shortly.") from None
-    try:
-        yield
-    except asyncpg.InvalidRegularExpressionError as error:
-        raise InvalidRequest(f"pattern: {error.args[0]}.") from None
-    except StatementTimeout:
-        raise InvalidRequest(
-            "pattern: the search took too long (TURNLOG_SEARCH_TIMEOUT_SECONDS). Simplify the "
-            "pattern, or narrow the search with a keyword."
-        ) from None
-    finally:
-        _PATTERN_SLOTS.release()

@@ -9,8 +9,9 @@ from turnlog.domain.criteria import Criteria
 from turnlog.domain.events import Excerpt
 from turnlog.domain.outline import decode_outline
 from turnlog.domain.view import OPEN_END, View
-from turnlog.store.conditions import Conditions, blaming_the_pattern
+from turnlog.store.conditions import Conditions
 from turnlog.store.events import to_event
+from turnlog.store.patterns import fetch_matches
 from turnlog.store.repository import Repository, multirange
 from turnlog.store.statements import sql
 
@@ -62,11 +63,7 @@ class ListRepository(Repository):
             if criteria.searches_text:
                 where += " AND " + sql("has_text", text=conditions.on_text(criteria))
         query = _query(selection.detail, view is not None, where, newest, selection.one_format)
-        if criteria is not None and criteria.pattern:
-            async with blaming_the_pattern():
-                rows = await self.db.fetch(query, *values, timeout=selection.pattern_timeout)
-        else:
-            rows = await self.db.fetch(query, *values)
+        rows = await fetch_matches(self.db, query, values, criteria, selection.pattern_timeout)
         if not rows:
             return None
         stretch = Stretch(rows[0][0], rows[0][1], [])

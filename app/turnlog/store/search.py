@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from turnlog.domain.criteria import Criteria
 from turnlog.domain.events import Event
-from turnlog.store.conditions import Conditions, blaming_the_pattern
+from turnlog.store.conditions import Conditions
 from turnlog.store.events import to_event
+from turnlog.store.patterns import fetch_matches
 from turnlog.store.repository import Repository
 from turnlog.store.sessions import principal_label
 from turnlog.store.statements import sql
@@ -60,9 +61,5 @@ class SearchRepository(Repository):
             beyond="<" if descending else ">",
             direction="DESC" if descending else "ASC",
         )
-        if criteria.pattern:
-            async with blaming_the_pattern():
-                rows = await self.db.fetch(query, *values, timeout=pattern_timeout)
-        else:
-            rows = await self.db.fetch(query, *values)
+        rows = await fetch_matches(self.db, query, values, criteria, pattern_timeout)
         return [Hit(row[0], row[1], to_event(*row[2:])) for row in rows]

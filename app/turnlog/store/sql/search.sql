@@ -26,3 +26,7 @@ LATERAL (
     OFFSET 0
 ) e
 ORDER BY hit.timestamp {direction}, hit.key {direction}, hit.seq {direction};
+
+-- name: limit_time
+-- Until the transaction ends.
+SELECT set_config('statement_timeout', $1, true);
