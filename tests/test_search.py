@@ -350,3 +350,10 @@ async def test_slow_patterns_leave_the_pool_to_other_callers(plain_api, plain_se
     assert 0 < max(running) < POOL_SIZE
     assert {response.status_code for response in await slow} in ({422}, {422, 503})
     assert await found(chat, pattern="cx$") == [1]
+
+
+async def test_a_tool_output_in_escaped_json_is_found_by_its_letters(api):
+    output = r'{"city": "\u5317\u4eac \ud83d\ude00", "path": "C:\\u00e9"}'
+    chat = await api.session([*say("U A[c]"), say("T[c]")[0] | {"content": output}])
+    found = [names(await chat.log(keyword=k)) for k in ("北京 😀", r"\u00e9", "u5317", "é")]
+    assert found == ["T[c]", "T[c]", "", ""]

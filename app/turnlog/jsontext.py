@@ -1,18 +1,22 @@
 """JSON that comes back as it went in: key order, every digit, NUL and half surrogates.
 
-The faster libraries refuse or round some of these, so users' JSON passes only through here.
+Users' JSON passes only through here. msgspec keeps all of that but half surrogates, which it
+refuses; simplejson takes those, and says best what is wrong with text that is no JSON.
 """
 
 import re
 from decimal import Decimal
 from typing import Any
 
+import msgspec
 import simplejson
 
 from turnlog.errors import MalformedRequest, TooLarge, TurnlogError
 
 JsonObject = dict[str, Any]
 
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 _decoder = simplejson.JSONDecoder(parse_float=Decimal)
 _encoder = simplejson.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False)
 _HALF_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -21,7 +25,10 @@ _MODEL_DEPTH = 128
 
 def loads(data: bytes | str) -> Any:
     """Read JSON that is known to be sound, or raise ValueError."""
-    return _decoder.decode(data if isinstance(data, str) else data.decode())
+    try:
+        return _decode(data)
+    except (msgspec.DecodeError, UnicodeError):
+        return _decoder.decode(data if isinstance(data, str) else data.decode())
 
 
 def loads_next(text: str, start: int) -> tuple[Any, int]:
@@ -38,17 +45,18 @@ def loads_or_none(text: str) -> Any:
 
 
 def dumps(value: Any) -> bytes:
-    # `backslashreplace` spells a half surrogate exactly as JSON does.
-    return _encoder.encode(value).encode("utf-8", "backslashreplace")
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:  # `backslashreplace` spells a half surrogate exactly as JSON does
+        return _encoder.encode(value).encode("utf-8", "backslashreplace")
 
 
 def dumps_well_formed(value: Any) -> bytes:
     """JSON for a provider, which would reject a half surrogate."""
-    text = _encoder.encode(value)
     try:
-        return text.encode()
+        return _encode(value)
     except UnicodeEncodeError:
-        return well_formed(text).encode()
+        return well_formed(_encoder.encode(value)).encode()
 
 
 def well_formed(text: str) -> str:

@@ -82,7 +82,7 @@ class NewEvent(Struct):
     signature: bytes | None = None  # of the folded text
 
 
-class Excerpt(Struct):
+class Excerpt(Struct, gc=False):
     """As much of a stored event as it takes to list bare messages."""
 
     place: int  # orders a list: `seq`, but negative for what a boundary moved to the front

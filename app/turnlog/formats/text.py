@@ -1,5 +1,6 @@
 """The words in a message, apart from its JSON keys, ids and base64."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +9,7 @@ from turnlog.formats.neutral import FUNCTION, Call, Other, Part, Result, Text
 
 _BASE64 = re.compile(r"(data:[^,]{0,100},)?[A-Za-z0-9+/=_-]{200,}")
 _INLINE_MEDIA = re.compile(r"data:[\w.+/;=-]{1,100};base64,[A-Za-z0-9+/=]+")
+_ESCAPES = re.compile(r"\\\\|((?:\\u(?!00[0-7])[0-9a-fA-F]{4})+)")
 _BOOKKEEPING = {"type", "id", "call_id", "tool_use_id", "status", "role", "execution"}
 
 
@@ -33,7 +35,7 @@ def words(part: Part) -> str:
         case Text():
             return _INLINE_MEDIA.sub("[media]", part.text) if ";base64," in part.text else part.text
         case Result():
-            return words_of(part.content)
+            return _unescaped(words_of(part.content))
         case Call():
             arguments = part.arguments_object()
             if arguments is None:
@@ -46,6 +48,13 @@ def words(part: Part) -> str:
 
 def words_of(parts: list[Part]) -> str:
     return "\n".join(filter(None, map(words, parts)))
+
+
+def _unescaped(output: str) -> str:
+    """Tools often answer in JSON that spells every letter beyond ASCII as an escape."""
+    if not output.startswith(("{", "[", '"')) or "\\u" not in output:
+        return output
+    return _ESCAPES.sub(lambda run: json.loads(f'"{run[1]}"') if run[1] else run[0], output)
 
 
 def _values(value: Any, *, bookkeeping: bool) -> str:

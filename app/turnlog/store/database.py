@@ -44,10 +44,6 @@ _IN_DOUBT = (
 log = logging.getLogger(__name__)
 
 
-class StatementTimeout(Unavailable):
-    pass
-
-
 class Executor(Protocol):
     async def fetch(self, query: str, *args: Any, timeout: float | None = None) -> list[Record]: ...
 
@@ -184,5 +180,5 @@ def _unavailable(error: Exception) -> Unavailable:
             "a pooler lost a prepared statement: set TURNLOG_DATABASE_PREPARED_STATEMENTS=false"
         )
     if isinstance(error, TimeoutError):
-        return StatementTimeout(f"The database took too long. {_IN_DOUBT}")
+        return Unavailable(f"The database took too long. {_IN_DOUBT}")
     return Unavailable(f"The database did not answer. {_IN_DOUBT}")

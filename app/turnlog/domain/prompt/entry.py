@@ -16,7 +16,7 @@ from turnlog.formats.tokens import part_tokens
 LANDMARK = -1  # the `offset` of an entry that was read wherever it stands in the view
 
 
-class Entry(Struct):
+class Entry(Struct, gc=False):
     seq: int
     outline: Outline
     tokens: int
