@@ -15,7 +15,7 @@ from starlette.responses import Response
 from turnlog.api.call import Call
 from turnlog.domain.recall.tools import TOOLS, find_tool, offered
 from turnlog.domain.sessions import Session
-from turnlog.errors import TurnlogError
+from turnlog.errors import MalformedRequest, TurnlogError
 from turnlog.service.context import Context
 from turnlog.service.recall import ToolResult, run_tool
 
@@ -33,6 +33,8 @@ _PROTOCOL_HEADERS = (b"accept", b"content-type", b"mcp-")
 
 
 async def answer(call: Call, session: Session, body: bytes, *, cross_session: bool) -> Response:
+    if not call.headers.get(b"content-type", b"").lower().startswith(b"application/json"):
+        raise MalformedRequest("Send MCP messages with `Content-Type: application/json`.")
     manager = StreamableHTTPSessionManager(
         _server(call.ctx, session, cross_session),
         json_response=True,

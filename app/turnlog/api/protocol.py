@@ -1,7 +1,7 @@
 """uvicorn's HTTP, with bounds on what a client can hold: it has none on headers or on patience."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
@@ -9,6 +9,28 @@ from turnlog.api.problems import problem
 
 MAX_HEAD_BYTES = 64 * 1024
 _LEAST_PROGRESS_BYTES = 1024  # in each period, so that a drip counts as a stall
+
+
+class _OneWrite:
+    """uvicorn writes an answer's head and body apart, which costs both sides a second wake-up."""
+
+    __slots__ = ("_head", "_transport")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None  # empty once it is sent
+
+    def write(self, data: bytes) -> None:
+        head, self._head = self._head, b""
+        if head:
+            self._transport.writelines((head, data))
+        elif head is None and b"\r\ncontent-length: " in data:  # so its body follows at once
+            self._head = data
+        else:
+            self._transport.write(data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class BoundedHttp(HttpToolsProtocol):
@@ -39,6 +61,8 @@ class BoundedHttp(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_start = self._received
         super().on_headers_complete()
+        if self.cycle and self.cycle.scope is self.scope:
+            self.cycle.transport = cast(asyncio.Transport, _OneWrite(self.transport))
 
     def on_body(self, body: bytes) -> None:
         self._head_start = self._received  # trailers are headers too

@@ -4,6 +4,7 @@ import gc
 import logging
 import multiprocessing
 import os
+import resource
 import signal
 import socket
 import sys
@@ -28,6 +29,8 @@ from turnlog.settings import Settings, load_settings
 _SHUTDOWN_SECONDS = 25
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and balancers keep a connection, so they close first
 _HUNG_WORKER_SECONDS = 60
+_OPEN_FILES = 65_536
+_OBJECTS_PER_COLLECTION = 20_000  # above what the requests in flight hold, and free by themselves
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +128,11 @@ def worker() -> ASGIApp:
         sys.exit(STARTUP_FAILURE)
     sys.setswitchinterval(0.0002)  # a thread at work on a large request gives way quickly
     gc.freeze()  # what has been imported is never garbage
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    # Each listener to a stream holds a socket, and the usual soft limit is 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS reports a hard limit that it does not grant
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     return app
 
 
