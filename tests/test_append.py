@@ -3,6 +3,7 @@ import base64
 import json
 import random
 from decimal import Decimal
+from itertools import chain
 from uuid import uuid4
 
 import asyncpg
@@ -280,3 +281,21 @@ async def test_an_unknown_session_is_not_created_by_an_append(api):
 async def test_the_database_itself_refuses_to_change_an_event(api, database_url):
     with pytest.raises(asyncpg.RaiseError, match="never change"):
         query(database_url, "UPDATE turnlog.events SET tokens = 0")
+
+
+async def test_in_a_crowd_no_append_fails_or_waits_for_another(api, database_url):
+    locked, spoilt, *others = [await api.session() for _ in range(22)]
+    sent = event("U")
+    await spoilt.append(events=[sent])
+    connection = await asyncpg.connect(database_url, statement_cache_size=0)
+    async with connection.transaction():
+        await connection.execute("SELECT FROM turnlog.sessions WHERE id = $1 FOR UPDATE", locked.id)
+        waiting = [asyncio.create_task(locked.append(*say("U"))) for _ in range(4)]
+        conflicts = [spoilt.post("/events", events=[event("U2", sent["id"])]) for _ in others]
+        appends = [chat.append(*say(f"U{n}")) for n, chat in enumerate(others)]
+        answers = await asyncio.gather(*chain(*zip(conflicts, appends, strict=True)))
+        assert not any(task.done() for task in waiting)
+    await connection.close()
+    assert {answer.status_code for answer in answers[::2]} == {409}
+    assert [await chat.view_names() for chat in others] == [f"U{n}" for n in range(20)]
+    assert sorted(receipt["version"] for receipt in await asyncio.gather(*waiting)) == [1, 2, 3, 4]

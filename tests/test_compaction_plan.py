@@ -54,7 +54,9 @@ def view(script):
         ("U1 A[c] U2 A2 U3 A3", {"turns": 1}, {}, "U3 A3"),
         ("U1 A[c1,c2] T[c2] U2 T[c1]", {"turns": 1}, {}, None),
         ("U0 U1 A[c] U2 T[c] U3 A3", {"turns": 2}, {}, "U3 A3"),
+        ("A[c] U1 T[c] A1 U2 A2", {"turns": 1}, {}, "U2 A2"),
         # Split turns
+        ("U1 A[a] U2 T[a] A[b] T[b] A", {"events": 1, "split_turn": True}, {}, "U1 U2 A"),
         ("U A[a] T[a] A[b] T[b]", {"events": 2, "split_turn": True}, {}, "U A[b] T[b]"),
         (
             "U A[a] T[a] A[b,c] T[b] T[c]",

@@ -1,17 +1,16 @@
 """Runs the `sh` and `python` examples of each page, in order, against a service of its own."""
 
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support.programs import ROOT, program
 from tests.support.service import TURNLOG, Service, environment
 from turnlog import errors
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "clients/python/README.md"]
 EXAMPLE = re.compile(r"^```(sh|python)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 STRICT_SHELL = 'set -euo pipefail\ncurl() { command curl --fail "$@"; }\n'
@@ -24,9 +23,9 @@ def page_id(page):
 @pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=page_id)
 def test_the_examples_run(page, postgres, llm, tmp_path):
     blocks = EXAMPLE.findall(page.read_text())
-    for program in ("curl", "jq"):
-        if any(f"{program} " in code for _, code in blocks) and not shutil.which(program):
-            pytest.skip(f"{program} is not installed")
+    for name in ("curl", "jq"):
+        if any(f"{name} " in code for _, code in blocks):
+            program(name)
     model = {"llm_url": llm.url, "llm_model": "m", "gateway_url": llm.url}
     with Service(database_url=postgres.new_database(), **model) as service:
         env = environment(url=service.url) | {"OPENAI_BASE_URL": llm.url, "OPENAI_API_KEY": "k"}

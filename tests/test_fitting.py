@@ -228,3 +228,44 @@ async def test_random_histories_give_valid_fitting_repeatable_prompts(api, llm, 
                 assert await chat.prompt(**options) == prompt
         assert (await chat.log(), await chat.view()) == before
     assert served >= 12
+
+
+async def test_a_long_turn_stays_while_it_fits(api):
+    long_reply = reply("openai-chat", "word " * 1_500)
+    rounds = " ".join(f"A[c{n}] T[c{n}]" for n in range(45))
+    chat = await api.session([*say("U1"), *long_reply, *say(f"Utask {rounds} A Uundo")])
+    sent = names((await checked_prompt(chat, token_budget=1_600))["messages"])
+    assert sent == f"Utask {rounds} A Uundo"
+
+
+async def test_no_turn_goes_while_clearing_leaves_room(api):
+    log = user("word " * 100) + say("A")
+    log += (user("word " * 250) + reply("openai-chat", "word " * 250)) * 10
+    for n in range(12):
+        log += [*say(f"U A[c{n}]"), *output(f"c{n}", 400), *say("A")]
+    prompt = await checked_prompt(await api.session(log + say("U")), token_budget=8_000)
+    assert (prompt["omitted_events"], {kind for kind, _ in repairs(prompt)}) == (
+        0,
+        {"cleared_output"},
+    )
+
+
+async def test_reasoning_of_next_to_no_tokens_saves_what_was_counted(api):
+    empty = {"type": "thinking", "thinking": "", "signature": "sig"}
+    answer = {"role": "assistant", "content": [empty, {"type": "text", "text": "A"}]}
+    chat = await api.session([*user("U"), answer] * 30 + user("U"), "anthropic")
+    for budget in range(300, 440, 3):
+        assert await checked_prompt(chat, token_budget=budget)
+
+
+@pytest.mark.parametrize("start", ["A[c] T[c] U A", "U A[late] U A S"])
+@pytest.mark.parametrize("output_format", FORMATS)
+async def test_a_prompt_does_not_depend_on_which_events_came_with_the_request(
+    api, start, output_format
+):
+    rest = (user("word " * 9) + say("A")) * 14 + say("T[late] U")
+    for budget in range(150, 400, 25):
+        chat = await api.session(say(start))
+        options = {"token_budget": budget, "output_format": output_format}
+        first = await chat.prompt(*rest, **options)
+        assert first | {"appended": []} == await chat.prompt(**options)

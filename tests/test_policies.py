@@ -119,3 +119,17 @@ async def test_a_shutdown_in_mid_summary_writes_nothing_and_frees_the_lease(api,
     chat = Chat(api, chat.id)
     assert (await chat.append(*say("A3")))["version"] == 4
     await view_becomes(chat, "Σgist U3 A3")
+
+
+async def test_a_window_above_a_turn_trigger_is_not_summarized_on_every_turn(api, llm):
+    chat = await api.session(
+        say("U A " * 10), compaction={"trigger": {"turns": 5}, "summarize": True}
+    )
+    for _ in range(10):
+        receipt = await chat.append(*say("U A"))
+
+        async def has_run(version=receipt["version"]):
+            return ((await chat.info())["last_compaction"] or {}).get("version", 0) >= version
+
+        await eventually(has_run)
+    assert len(llm.requests) == 4  # the first, and one for each three turns

@@ -306,3 +306,58 @@ async def test_the_format_defaults_to_the_requests_and_then_to_the_newest_messag
         "openai-chat",
     ]
     assert [prompts[0]["tokens"], (await chat.prompt(token_scale=2))["tokens"]] == [19, 30]
+
+
+async def test_a_late_retry_gets_the_prompt_of_the_log_as_it_is(api):
+    chat, key = await api.session(), {"Idempotency-Key": "k"}
+    await chat.prompt(*say("U1"), headers=key)
+    await chat.append(*say("A1"))
+    assert names((await chat.prompt(*say("U1"), headers=key))["messages"]) == "U1 A1"
+    await chat.append(*user("word " * 500))
+    answer = await chat.post("/prompt", key, messages=say("U1"), token_budget=100)
+    refused(answer, 422, "prompt_too_large")
+
+
+async def test_retries_among_other_writers_double_nothing(api):
+    chat = await api.session()
+    for n in range(40):
+        key = {"Idempotency-Key": str(n)}
+        await chat.prompt(*say(f"U{n}"), headers=key)
+        retried, _ = await asyncio.gather(
+            chat.prompt(*say(f"U{n}"), headers=key), chat.append(*say(f"A{n}"))
+        )
+        assert retried["messages"] == (await chat.pages("/messages"))[: retried["version"]]
+
+
+def running(output):
+    (message,) = results("anthropic", {"c": output})
+    message["content"][0]["status"] = "running"
+    return message
+
+
+@pytest.mark.parametrize("output_format", FORMATS)
+async def test_running_calls_give_a_valid_prompt_at_any_budget(api, output_format):
+    log = [*say("U"), assistant(TOOL_USE, TOOL_USE), running("half"), *say("A U " * 20)]
+    log += [*results("anthropic", {"c": "done"}), *results("anthropic", {"c": "done"})]
+    for length in (3, len(log)):
+        chat = await api.session(log[:length], "anthropic")
+        for budget in range(150, 500, 25):
+            assert await checked_prompt(chat, token_budget=budget, output_format=output_format)
+
+
+async def test_a_result_within_a_result_is_stored(api):
+    (message,) = results("anthropic", {"c": [{"type": "tool_result", "content": ["x"]}]})
+    assert await (await api.session([message], "anthropic")).pages("/messages") == [message]
+
+
+async def test_a_lost_error_flag_is_listed(api):
+    (failed,) = results("anthropic", {"c": "no"})
+    failed["content"][0]["is_error"] = True
+    chat = await api.session([*say("U"), assistant(TOOL_USE), failed], "anthropic")
+    assert repairs(await chat.prompt(output_format="openai-chat")) == [("dropped_error_flag", 3)]
+
+
+async def test_vendor_fields_that_the_model_reads_are_counted(api):
+    details = [{"type": "reasoning.text", "text": "word " * 1_000}]
+    chat = await api.session([*say("U"), say("A")[0] | {"reasoning_details": details}])
+    assert (await chat.prompt())["tokens"] > 1_000

@@ -352,8 +352,15 @@ async def test_slow_patterns_leave_the_pool_to_other_callers(plain_api, plain_se
     assert await found(chat, pattern="cx$") == [1]
 
 
-async def test_a_tool_output_in_escaped_json_is_found_by_its_letters(api):
-    output = r'{"city": "\u5317\u4eac \ud83d\ude00", "path": "C:\\u00e9"}'
+async def test_a_tool_output_is_searched_without_its_escapes_and_base64(api):
+    blob = base64.b64encode(random.Random(0).randbytes(300)).decode()
+    output = json.dumps(
+        {"a": '北京 😀\nnext "quoted"', "b": "C:\\u00e9", "c": blob, "d": "x" * 300 + "word"}
+    )
     chat = await api.session([*say("U A[c]"), say("T[c]")[0] | {"content": output}])
-    found = [names(await chat.log(keyword=k)) for k in ("北京 😀", r"\u00e9", "u5317", "é")]
-    assert found == ["T[c]", "T[c]", "", ""]
+    for keyword in ("北京 😀", '"quoted"', r"\u00e9", "word"):
+        assert names(await chat.log(keyword=keyword)) == "T[c]"
+    for keyword in ("u5317", "nnext", "é", blob[:12]):
+        assert await chat.log(keyword=keyword) == []
+    read = ok(await chat.post("/tools/read_event", seq=3))
+    assert read["content"].endswith(output)

@@ -61,7 +61,7 @@ class BoundedHttp(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_start = self._received
         super().on_headers_complete()
-        if self.cycle and self.cycle.scope is self.scope:
+        if self.cycle and self.cycle.scope is self.scope and self.scope["method"] != "HEAD":
             self.cycle.transport = cast(asyncio.Transport, _OneWrite(self.transport))
 
     def on_body(self, body: bytes) -> None:

@@ -55,7 +55,8 @@ def plan_compaction(
     aside = [item for item in rest if item.set_aside]
     body = [item for item in rest if not item.set_aside]
     if not summary:  # what follows a summary belongs to its turn
-        opening = next(iter(cut_places([item.outline for item in body]).turns), len(body))
+        first_user = next((i for i, item in enumerate(body) if item.outline.opens_turn), 0)
+        opening = first_user if first_user in cut_places([i.outline for i in body]).turns else 0
         aside, body = aside + body[:opening], body[opening:]
 
     def stays(item: Item) -> bool:
@@ -77,7 +78,9 @@ def plan_compaction(
             candidates = candidates + [place for place in places.rounds if place > newest_turn]
         weights = [0 if stays(item) else item.tokens for item in body]
         cut = _cut_by_window(body, keep, places, candidates, weights, fixed)
-        opener = body[newest_turn : newest_turn + 1] if cut > newest_turn else []
+        # A user message between a call and its result starts no turn, but may be the newest.
+        users = [item for item in body[newest_turn:] if item.outline.opens_turn]
+        opener = [item for item in users[:1] + users[1:][-1:] if item.seq < body[cut].seq]
 
     passed = [item for item in body[:cut] if item not in opener]
     covered = [item for item in systems[-1:] + aside if item.id in unpin]

@@ -14,8 +14,8 @@ from turnlog.formats import CODECS, read_new
 from turnlog.formats.codec import Codec
 from turnlog.formats.mending import Mending, is_empty
 from turnlog.formats.neutral import Format, Message, Reasoning, Result
-from turnlog.formats.text import words_of
-from turnlog.formats.tokens import FRAME, part_tokens
+from turnlog.formats.text import searchable
+from turnlog.formats.tokens import FRAME, json_tokens, part_tokens
 from turnlog.jsontext import JsonObject
 
 
@@ -58,16 +58,19 @@ def new_message(
     codec = CODECS[format]
     message = read_new(raw, format)
     body = jsontext.dumps(raw)
-    text = storable(words_of(message.parts))
+    text = storable(searchable(message.parts))
 
     tokens, reasoning = FRAME, 0
+    for field in codec.fields_read_by_model:
+        if field in raw:
+            tokens += json_tokens(raw[field])
     for part in message.parts:
         size = part_tokens(part, codec.vendor)
         tokens += size
         if isinstance(part, Result) and part.editable:
             part.tokens = size - FRAME
         elif isinstance(part, Reasoning):
-            reasoning += max(size, 1)
+            reasoning += size
 
     outline = outline_of(
         message,
@@ -108,5 +111,6 @@ def _weigh(outline: Outline, tokens: int) -> Totals:
     """A summary weighs nothing here: its boundary accounts for it."""
     if outline.synthetic:
         return Totals()
-    lean = tokens - outline.reasoning - outline.saving
+    signed = outline.reasoning if CODECS[outline.format].signs_history else 0
+    lean = tokens - signed - outline.saving
     return Totals(1, int(outline.opens_turn), tokens, 0 if outline.is_instructions else lean)

@@ -61,7 +61,9 @@ def pair(outlines: Sequence[Outline], starts: Sequence[int]) -> dict[Slot, Slot]
         for number, answer in enumerate(outlines[index].answers):
             if replies := waiting.get(answer.call_id, []):
                 calls = replies[-1][1]
-                answered[index, number] = calls[0] if answer.interim else calls.popleft()
+                answered[index, number] = call = calls.popleft()
+                if answer.interim:
+                    calls.append(call)
                 if not calls:
                     replies.pop()
     return answered

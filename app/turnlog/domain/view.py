@@ -32,7 +32,7 @@ class Boundary(Struct, frozen=True):
 class View(Struct, frozen=True):
     """A view as sets of `seq`, so that SQL can read its end without reading its start."""
 
-    head: list[int]  # set aside by the boundary, in its order, then the first event it preserved
+    head: list[int]  # set aside by the boundary, in its order, then the first two that it preserved
     tail: list[Span]  # all the rest, in the order of the log
     set_aside: int = 0  # how many of `head` are pinned or the summary
     boundary: int = 0  # the `seq` of that boundary

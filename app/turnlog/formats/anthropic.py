@@ -43,6 +43,7 @@ class Anthropic(Codec):
     arguments_as_text = False
     splits_replies = True
     accepts_blank_text = False
+    accepts_error_flag = True
     accepts_interim_results = True
     signs_history = True
     opens_with_user = True
@@ -150,7 +151,10 @@ def _tidy_block(block: JsonObject, role: str) -> JsonObject:
         if "status" in tidied:
             tidied.pop("is_error", None)
         if isinstance(block.get("content"), list):
-            tidied["content"] = [_tidy_block(inner, role) for inner in block["content"]]
+            tidied["content"] = [
+                inner if inner["type"] == kind else _tidy_block(inner, role)
+                for inner in block["content"]
+            ]
     return tidied
 
 

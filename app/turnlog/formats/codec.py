@@ -17,11 +17,13 @@ class Codec(ABC):
     vendor: ClassVar[Vendor]
     call_id: ClassVar[re.Pattern[str]]
     token_scale: ClassVar[float] = 1.0
+    fields_read_by_model: ClassVar[tuple[str, ...]] = ()  # besides those that become parts
     arguments_as_text: ClassVar[bool] = True
     splits_replies: ClassVar[bool] = False  # one reply may be several messages
     accepts_empty_messages: ClassVar[bool] = False
     accepts_blank_text: ClassVar[bool] = True
     accepts_media_in_results: ClassVar[bool] = True
+    accepts_error_flag: ClassVar[bool] = False
     accepts_interim_results: ClassVar[bool] = False
     signs_history: ClassVar[bool] = False  # a reasoning signature binds all that came before
     opens_with_user: ClassVar[bool] = False

@@ -50,9 +50,11 @@ class Mending:
 
     def _mend_parts(self, parts: list[Part], role: Role) -> list[Part]:
         kept: list[Part] = []
+        keeps_empty = self.source is self.target and self.target.accepts_empty_messages
+        keeps_blank = self.target.accepts_blank_text or self._is_claudes_own_spacing(parts, role)
         for part in parts:
             if isinstance(part, Text):
-                if self._is_rejected_text(part, parts, role):
+                if (not part.text and not keeps_empty) or (not keeps_blank and part.text.isspace()):
                     self._leave_out(part, "empty_text")
                     continue
             elif self.source is not self.target and not self._carries_over(part, role):
@@ -71,16 +73,12 @@ class Mending:
             kept.append(part)
         return kept
 
-    def _is_rejected_text(self, part: Text, parts: list[Part], role: Role) -> bool:
-        if not part.text:
-            return not (self.source is self.target and self.target.accepts_empty_messages)
-        if self.target.accepts_blank_text or not part.text.isspace():
-            return False
-        # Claude itself writes blank blocks between cited passages, and takes those back.
-        return not (
+    def _is_claudes_own_spacing(self, parts: list[Part], role: Role) -> bool:
+        """Claude itself writes blank blocks between cited passages, and takes those back."""
+        return (
             self.source is self.target
             and role == "assistant"
-            and any(isinstance(other, Text) and other.text.strip() for other in parts)
+            and any(isinstance(part, Text) and part.text.strip() for part in parts)
         )
 
     def _carries_over(self, part: Part, role: Role) -> bool:
@@ -96,6 +94,8 @@ class Mending:
         before = self.tokens
         result.content = self._mend_parts(result.content, "tool")
         result.tokens += self.tokens - before
+        if result.is_error and not self.target.accepts_error_flag:
+            self.repairs.append("dropped_error_flag")
         has_media = any(isinstance(part, Media) for part in result.content)
         if has_media and not self.target.accepts_media_in_results:
             self.repairs.append("moved_media")

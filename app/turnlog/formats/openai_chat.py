@@ -45,6 +45,7 @@ class OpenAIChat(Codec):
     name = "openai-chat"
     vendor = "openai"
     call_id = re.compile(r"(?=.*\S).{1,40}", re.DOTALL)
+    fields_read_by_model = ("name", "reasoning_details", "thinking_blocks")
     accepts_media_in_results = False
 
     def claims(self, raw: JsonObject) -> bool:

@@ -9,7 +9,8 @@ from turnlog.formats.neutral import FUNCTION, Call, Other, Part, Result, Text
 
 _BASE64 = re.compile(r"(data:[^,]{0,100},)?[A-Za-z0-9+/=_-]{200,}")
 _INLINE_MEDIA = re.compile(r"data:[\w.+/;=-]{1,100};base64,[A-Za-z0-9+/=]+")
-_ESCAPES = re.compile(r"\\\\|((?:\\u(?!00[0-7])[0-9a-fA-F]{4})+)")
+_BASE64_RUN = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{200,}={0,2}")
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 _BOOKKEEPING = {"type", "id", "call_id", "tool_use_id", "status", "role", "execution"}
 
 
@@ -35,7 +36,7 @@ def words(part: Part) -> str:
         case Text():
             return _INLINE_MEDIA.sub("[media]", part.text) if ";base64," in part.text else part.text
         case Result():
-            return _unescaped(words_of(part.content))
+            return words_of(part.content)
         case Call():
             arguments = part.arguments_object()
             if arguments is None:
@@ -50,11 +51,17 @@ def words_of(parts: list[Part]) -> str:
     return "\n".join(filter(None, map(words, parts)))
 
 
-def _unescaped(output: str) -> str:
-    """Tools often answer in JSON that spells every letter beyond ASCII as an escape."""
-    if not output.startswith(("{", "[", '"')) or "\\u" not in output:
-        return output
-    return _ESCAPES.sub(lambda run: json.loads(f'"{run[1]}"') if run[1] else run[0], output)
+def searchable(parts: list[Part]) -> str:
+    """The words, with tool output freed of base64 and, where it is JSON, of its escapes."""
+    texts = [_plain(words(part)) if isinstance(part, Result) else words(part) for part in parts]
+    return "\n".join(filter(None, texts))
+
+
+def _plain(output: str) -> str:
+    if output.startswith(("{", "[", '"')) and "\\" in output:
+        output = _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), output)
+    # A long run of a few letters is no base64, and may have a word in it.
+    return _BASE64_RUN.sub(lambda run: "[base64]" if len(set(run[0])) > 32 else run[0], output)
 
 
 def _values(value: Any, *, bookkeeping: bool) -> str:

@@ -3,6 +3,7 @@
 from base64 import b64decode
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import tiktoken
 
@@ -64,13 +65,18 @@ def part_tokens(part: Part, vendor: Vendor) -> int:
         case Media():
             return media_tokens(part, vendor)
         case Reasoning():
-            return max(count(part.text), len(part.sealed) // _SEALED_CHARS_PER_TOKEN)
+            return max(1, count(part.text), len(part.sealed) // _SEALED_CHARS_PER_TOKEN)
         case Other() | Call():
-            return sum(_leaf_tokens(key, text) for key, text in leaves(part.raw))
+            return json_tokens(part.raw)
 
 
 def parts_tokens(parts: list[Part], vendor: Vendor) -> int:
     return sum([part_tokens(part, vendor) for part in parts])
+
+
+def json_tokens(value: Any) -> int:
+    """An estimate for JSON that turnlog does not understand."""
+    return sum(_leaf_tokens(key, text) for key, text in leaves(value))
 
 
 def _leaf_tokens(key: str, text: str) -> int:

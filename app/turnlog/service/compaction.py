@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from turnlog import jsontext, metrics
-from turnlog.domain.compaction import Item, Plan, plan_compaction
+from turnlog.domain.compaction import Item, Plan, plan_compaction, tokens_of, turns_of
 from turnlog.domain.events import COMPACTION, NewEvent
 from turnlog.domain.intake import new_id, new_message
 from turnlog.domain.policy import Compaction, Keep, OwnSummary, SummarizerOptions
@@ -60,6 +60,8 @@ async def _compact(ctx: Context, session_id: str, request: Compaction, by_policy
     size = snapshot.totals - snapshot.view.hidden
     if request.trigger is not None and not request.trigger.fires(size.turns, size.tokens):
         return Outcome("not_triggered", snapshot.version)
+    if by_policy and request.keep and size.turns <= (request.keep.turns or -1):
+        return Outcome("nothing_to_cover", snapshot.version)  # without reading one long turn
 
     view = await _read_view(ctx.store, session_id, snapshot)
     plan = await compute(
@@ -100,12 +102,12 @@ def _is_stale(own: OwnSummary, snapshot: Snapshot) -> bool:
 
 def _is_futile(plan: Plan, request: Compaction, view_tokens: int) -> bool:
     """A view that stays over its trigger is summarized again only for a good deal of new text."""
-    limit = request.trigger.tokens if request.trigger else None
-    earlier = sum(item.tokens for item in plan.covered if item.outline.synthetic)
-    if not request.summarize or limit is None or not earlier:
+    earlier = tokens_of([item for item in plan.covered if item.outline.synthetic])
+    if not (request.summarize and request.trigger and earlier):
         return False
     new = plan.covered_tokens - earlier
-    return view_tokens - new >= limit and new < limit // 2
+    stays_over = request.trigger.fires(turns_of(plan.preserved), view_tokens - new)
+    return stays_over and not request.trigger.fires(2 * turns_of(plan.covered), 2 * new)
 
 
 async def _read_view(store: Store, session_id: str, snapshot: Snapshot) -> list[Item]:

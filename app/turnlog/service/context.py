@@ -25,14 +25,19 @@ class Background:
 
     def __init__(self) -> None:
         self._tasks: dict[Hashable, asyncio.Task[None]] = {}
+        self._wanted: set[Hashable] = set()
 
     def start(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """If it is running already, it runs once more afterwards."""
+        self._wanted.add(key)
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(self._run(key, work))
 
     async def _run(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         try:
-            await work()
+            while key in self._wanted:
+                self._wanted.remove(key)
+                await work()
         except Exception:
             log.exception("background work failed")
         finally:

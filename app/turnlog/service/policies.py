@@ -56,7 +56,7 @@ async def _run(ctx: Context, session_id: str, key: int) -> None:
         while session.key == key and (policy := _policy(ctx, session.compaction)):
             if not await _run_once(ctx, session_id, key, session.version, policy):
                 return
-            # A write during the run found the lease taken, and left its turn to this one.
+            # A write on another replica found the lease taken, and left its turn to this one.
             seen, session = session.written_version, await get_session(ctx.store, session_id)
             if session.written_version == seen:
                 return

@@ -1,7 +1,6 @@
 """Appends and answers with the prompt. It is built first, so a refused one stores nothing."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from turnlog import metrics
 from turnlog.domain.batch import Batch, Receipt
@@ -39,12 +38,15 @@ async def append_and_prompt(
     if batch.events or batch.create is not None or batch.expected_version is not None:
         key, receipt = await append(ctx, session_id, batch)
         expected = draft.version + len(batch.events)
-        if receipt.version != expected or (key != draft.key and not receipt.created):
-            # A replay, or another writer came between. Should that make the prompt too large,
-            # the first one stands: the events are stored, so the request must not fail.
-            with suppress(PromptTooLarge):
+        replayed = any(appended.replayed for appended in receipt.appended)
+        if replayed or receipt.version != expected or (key != draft.key and not receipt.created):
+            try:
                 prompt = await draft.build([])
                 receipt.version = draft.version
+            except PromptTooLarge:
+                # Another writer came between. New events are stored, so the first prompt stands.
+                if replayed or not batch.events:
+                    raise
     for repair in prompt.repairs if at is None else ():  # a look back goes to no model
         metrics.REPAIRS.labels(repair.kind).inc()
     return receipt, prompt

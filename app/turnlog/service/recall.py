@@ -1,11 +1,11 @@
 """Runs the recall tools. The session and the principal come from the caller, never the model."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from msgspec import Struct
 
-from turnlog.domain.criteria import Criteria
+from turnlog.domain.criteria import Criteria, storable
 from turnlog.domain.events import Event
 from turnlog.domain.recall import answers, sight
 from turnlog.domain.recall.tools import CROSS_SESSION_SEARCH, PAGE_SIZE, Mistake, Read, Search, Tool
@@ -13,6 +13,8 @@ from turnlog.domain.sessions import Session
 from turnlog.domain.turns import pair, round_starts
 from turnlog.domain.view import Span, View, contains
 from turnlog.errors import InvalidRequest
+from turnlog.formats.neutral import Part
+from turnlog.formats.text import searchable, words_of
 from turnlog.service.context import Context, compute
 from turnlog.service.views import read_stretch
 from turnlog.store import Store
@@ -56,7 +58,7 @@ class _Recall:
         if event is None:
             raise Mistake(f"seq: this conversation has no event {request.seq}.")
         hit = Hit(session.id, session.key, event)
-        if not await self._is_visible(hit) or not (text := await self._text(hit)):
+        if not await self._is_visible(hit) or not (text := await self._text(hit, words_of)):
             raise Mistake(
                 f"Event seq {request.seq} has no text that you can read. If it was a result of a "
                 "search or of read_event, make that call again."
@@ -106,7 +108,7 @@ class _Recall:
         event = (await self._store.events.at(hit.key, [hit.event.seq])).get(hit.event.seq)
         if event is None:  # its session has just been deleted
             return None
-        text = await self._text(Hit(hit.session_id, hit.key, event))
+        text = await self._text(Hit(hit.session_id, hit.key, event), searchable)
         passage = await compute(len(text), answers.find_passage, text, criteria)
         elsewhere = None if hit.key == self._session.key else hit.session_id
         return answers.cite(event, passage, elsewhere) if passage else None
@@ -121,7 +123,7 @@ class _Recall:
             self._lineages[key] = await self._store.views.lineage(key)
         return self._lineages[key]
 
-    async def _text(self, hit: Hit) -> str:
+    async def _text(self, hit: Hit, spell: Callable[[list[Part]], str]) -> str:
         calls = await self._calls_answered(hit)
         own: dict[int, set[int]] = {}
         if calls:
@@ -129,7 +131,10 @@ class _Recall:
             for seq, caller in callers.items():
                 own[seq] = await compute(len(caller.body), sight.own_calls, caller)
         own_results = {result for result, (seq, call) in calls.items() if call in own.get(seq, ())}
-        return await compute(len(hit.event.body), sight.visible_text, hit.event, own_results)
+        return await compute(
+            len(hit.event.body),
+            lambda: storable(spell(sight.visible_parts(hit.event, own_results))),
+        )
 
     async def _calls_answered(self, hit: Hit) -> dict[int, tuple[int, int]]:
         """By the number of each result in the event: the `seq` and number of its call."""

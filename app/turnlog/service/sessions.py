@@ -62,7 +62,7 @@ async def insert_session(
             if not exist_ok:
                 raise SessionExists(
                     f"Session {new.id!r} exists. Choose another id, or find-or-create it with "
-                    "`exist_ok: true`."
+                    "POST /v1/sessions and `exist_ok: true`."
                 )
             return stored, False
 

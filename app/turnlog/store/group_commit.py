@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import asyncpg
 from asyncpg import Record
 
-from turnlog.errors import Unavailable
 from turnlog.store.pool import overloaded
 
 # Runs a statement once for each list of arguments, in one transaction.
-FetchMany = Callable[[list[Sequence[Any]]], Awaitable[list[Record]]]
+FetchMany = Callable[[Sequence[Sequence[Any]]], Awaitable[list[Record]]]
 
 _GROUPS_IN_FLIGHT = 2  # one is being committed while the other is being run
 _LARGEST_GROUP = 64
@@ -69,22 +68,21 @@ class GroupCommit:
         group, self._waiting = self._waiting[:_LARGEST_GROUP], self._waiting[_LARGEST_GROUP:]
         # All groups take their locks in one order, so none can deadlock with another.
         group.sort(key=lambda write: tuple(write.arguments[:2]))
-        rows: list[Record] | None = None
         try:
-            if group:
-                rows = await self._run([(*w.arguments, place) for place, w in enumerate(group)])
-        except Unavailable as error:  # each would have met the same
+            arguments = [(*write.arguments, place) for place, write in enumerate(group)]
+            rows = await self._run(arguments) if group else []
+            by_place = {row[-1]: [row] for row in rows or ()}
+            for place, write in enumerate(group):
+                if not write.rows.done():
+                    write.rows.set_result(None if rows is None else by_place.get(place, []))
+        except Exception as error:  # an outage, which each would have met by itself
             for write in group:
                 if not write.rows.done():
-                    write.rows.set_exception(type(error)(error.detail))
+                    write.rows.set_exception(error)
         finally:
             self._hand_over()
-        by_place = {row[-1]: [row] for row in rows or ()}
-        for place, write in enumerate(group):
-            if not write.rows.done():
-                write.rows.set_result(None if rows is None else by_place.get(place, []))
 
-    async def _run(self, group: list[Sequence[Any]]) -> list[Record] | None:
+    async def _run(self, group: Sequence[Sequence[Any]]) -> list[Record] | None:
         try:
             return await self._fetch_many(group)
         except (asyncpg.PostgresError, ValueError):  # refused by the server, or by the driver

@@ -97,9 +97,9 @@ class ViewRepository(Repository):
         found = await self.named(key, boundary.named)
         items = [found[id] for id in boundary.named if id in found]  # none, if just deleted
         set_aside = len(boundary.pinned) + len(boundary.summary)
-        # After a split turn, a long stretch of covered events follows the first preserved one.
-        head = [item.seq for item in items[: set_aside + 1]]
-        tail = spans_of(item.seq for item in items[set_aside + 1 :])
+        # After a split turn, a long stretch of covered events follows its one or two user messages.
+        head = [item.seq for item in items[: set_aside + 2]]
+        tail = spans_of(item.seq for item in items[set_aside + 2 :])
         tail += after(spans, seq + len(boundary.summary))
         named = Totals(len(items), turns_of(items[set_aside:]), tokens_of(items))
         hidden = await self.totals(key, seq) - named

@@ -1,5 +1,6 @@
 """Builds a prompt: mend each message, pair calls with results, fit, and write."""
 
+from functools import partial
 from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Struct
@@ -10,8 +11,8 @@ from turnlog.domain.prompt import finishing, outputs, reasoning
 from turnlog.domain.prompt.entry import LANDMARK, Entry
 from turnlog.domain.prompt.fitting import WHOLE, Cut, Fitter
 from turnlog.domain.prompt.hosted import resolve_hosted_calls
-from turnlog.domain.prompt.pairing import arrange, rename_calls
-from turnlog.domain.prompt.system import REQUEST_SEQ, system_entries
+from turnlog.domain.prompt.pairing import arrange, drop_parted_follow_ups, rename_calls
+from turnlog.domain.prompt.system import REQUEST_SEQ, note_moved_system, system_entries
 from turnlog.errors import PromptTooLarge
 from turnlog.formats import CODECS, DEFAULT_FORMAT
 from turnlog.formats.codec import Codec
@@ -83,15 +84,16 @@ def build_prompt(
 
     scale = round((options.token_scale or target.token_scale) * _SCALE_UNIT)
     fixed = _REQUEST_TOKENS + sum([entry.tokens for entry in system])
-    may_open = target.opens_with_user and finishing.may_need_opening(entries, window.complete)
-    reserved = fixed + (finishing.OPENING_TOKENS if may_open else 0)
-    room = budget * _SCALE_UNIT // scale - reserved
-    fitter = Fitter(entries, room, complete=window.complete, sheds_reasoning=signed)
+    room = budget * _SCALE_UNIT // scale - fixed
+    opening = partial(finishing.opening_tokens, entries) if target.opens_with_user else None
+    fitter = Fitter(
+        entries, room, complete=window.complete, sheds_reasoning=signed, opening=opening
+    )
     cut = fitter.choose(len(entries), window.now)
     newest = entries[fitter.newest_round(len(entries)) :]
     excess = fitter.cost(cut, len(entries)) - room
     if excess > 0 and (over := excess - outputs.most_to_cut(newest)) > 0:
-        raise PromptTooLarge(_scaled(reserved + room + over, scale), budget)
+        raise PromptTooLarge(_scaled(fixed + room + over, scale), budget)
 
     kept = [entries[index] for index in fitter.staying(cut.start, len(entries))]
     kept += entries[cut.start :]
@@ -99,12 +101,15 @@ def build_prompt(
     if excess > 0:
         outputs.cut_outputs(newest, excess)
     sent = _finish(system, kept, target)
-    if may_open and finishing.needs_opening(sent):
-        sent.insert(0, finishing.opening(sent[0]))
 
     # What was dropped before the cut would have gone anyway, and is no repair.
     first = entries[cut.start].seq if cut.start else 0
-    others = [e for e in read if e.outline.is_instructions] + [e for e in arranged if e.dropped]
+    others = [e for e in read if e.outline.role == "system"] + [e for e in arranged if e.dropped]
+    for entry in entries[: cut.start]:
+        if entry.seq > first and entry.outline.answers:  # it came late, and went with its call
+            entry.repairs = ("orphan_result",)
+            others.append(entry)
+    note_moved_system(system, read, sent)
     accounted = system + kept + [entry for entry in others if entry.seq >= first]
     seqs = {entry.seq for entry in accounted} - {REQUEST_SEQ}
     repairs = {Repair(kind, e.seq) for e in accounted if e.repairs and e.seq for kind in e.repairs}
@@ -171,10 +176,14 @@ def _signed_from(entries: list[Entry], cut: Cut, fitter: Fitter) -> int:
 
 
 def _finish(system: list[Entry], kept: list[Entry], target: Codec) -> list[Entry]:
-    """These rules depend on where the prompt starts. None of them adds a token."""
+    """These rules depend on where the prompt starts. They add no token that was not counted."""
     reasoning.resolve_repeated_items(kept)
     resolve_hosted_calls([entry for entry in kept if not entry.dropped])
+    if target.accepts_interim_results:
+        drop_parted_follow_ups(kept)
     sent = [entry for entry in kept if not entry.dropped]
+    if target.opens_with_user and finishing.opening_tokens(sent):
+        sent.insert(0, finishing.opening(sent[0]))
     rename_calls(sent, target)
     if target.max_cache_markers is not None:
         finishing.limit_cache_markers(system, sent, target.max_cache_markers)

@@ -9,20 +9,14 @@ from turnlog.formats.mending import write_all
 from turnlog.formats.neutral import Message, Part, Text, walk
 
 _OPENING = "(The start of this conversation is not shown.)"
-OPENING_TOKENS = 16
+_OPENING_TOKENS = 16
 
 
-def may_need_opening(entries: list[Entry], complete: bool) -> bool:
-    """Whether some cut leaves a prompt that starts with more than a greeting."""
-    if complete and needs_opening(entries):
-        return True
-    has_user = any(entry.outline.role == "user" for entry in entries)
-    return not has_user and any(map(_is_more_than_text, entries))
-
-
-def needs_opening(entries: list[Entry]) -> bool:
-    leading = takewhile(lambda entry: entry.outline.role == "assistant", entries)
-    return any(map(_is_more_than_text, leading))
+def opening_tokens(entries: list[Entry], start: int = 0) -> int:
+    """What `opening` takes, if the entries from `start` on begin with more than a greeting."""
+    rest = (entries[index] for index in range(start, len(entries)))
+    leading = takewhile(lambda entry: entry.outline.role == "assistant", rest)
+    return _OPENING_TOKENS if any(map(_is_more_than_text, leading)) else 0
 
 
 def _is_more_than_text(entry: Entry) -> bool:
@@ -32,7 +26,7 @@ def _is_more_than_text(entry: Entry) -> bool:
 
 def opening(first: Entry) -> Entry:
     """A user message for a prompt that has none before its first call."""
-    entry = first.piece([Text(_OPENING)], OPENING_TOKENS)
+    entry = first.piece([Text(_OPENING)], _OPENING_TOKENS)
     first.note("missing_user_message")
     return entry
 

@@ -7,13 +7,15 @@ are tried, and at last an exact fit.
 """
 
 from bisect import bisect_left, bisect_right
-from itertools import accumulate
+from collections.abc import Callable, Iterator
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from turnlog.domain.prompt.entry import LANDMARK, Entry
-from turnlog.domain.turns import cut_places
+from turnlog.domain.turns import round_starts
 
 _SHORTEST_EPOCH = 16
+_SHORTER_EPOCHS = 2  # how many are tried to save a turn; shorter ones would keep no cache warm
 
 
 class Cut(NamedTuple):
@@ -30,40 +32,54 @@ class WindowTooShort(Exception):
 
 class Fitter:
     def __init__(
-        self, entries: list[Entry], room: int, *, complete: bool, sheds_reasoning: bool
+        self,
+        entries: list[Entry],
+        room: int,
+        *,
+        complete: bool,
+        sheds_reasoning: bool,
+        opening: Callable[[int], int] | None,
     ) -> None:
+        """`opening` gives the tokens that a prompt needs in order to start with that entry."""
         self._entries, self._room, self._complete = entries, room, complete
+        self._opening = opening
         outlines = [entry.outline for entry in entries]
-        rounds, self._turns = cut_places(outlines)
+        rounds = round_starts(outlines)  # results stand with their calls by now
         self._rounds = rounds if rounds[:1] == [0] else [0, *rounds]
-        self._users = [i for i, o in enumerate(outlines) if o.role == "user" and not o.synthetic]
+        self._turns = [start for start in rounds if outlines[start].role == "user"]
         self._fixed = [i for i, o in enumerate(outlines) if o.pinned or o.synthetic]
+        self._fixed_tokens = list(accumulate([entries[i].tokens for i in self._fixed], initial=0))
         self._tokens = list(accumulate([entry.tokens for entry in entries], initial=0))
         savings = [
             o.saving if o.answers else o.reasoning if sheds_reasoning else 0 for o in outlines
         ]
         self._savings = list(accumulate(savings, initial=0))
-        self._window = next(
-            (i for i, entry in enumerate(entries) if entry.offset != LANDMARK), len(entries)
-        )
+        self._window = bisect_right(entries, LANDMARK, key=lambda entry: entry.offset)
 
     def staying(self, start: int, end: int) -> list[int]:
         """The entries before `start` that stay all the same."""
-        staying = self._fixed[: bisect_left(self._fixed, start)]
-        if users := bisect_left(self._users, end):
-            newest_user = self._users[users - 1]
-            if newest_user < start and not self._entries[newest_user].outline.pinned:
-                return sorted([*staying, newest_user])
-        return staying
+        fixed = self._fixed[: bisect_left(self._fixed, start)]
+        return sorted({*fixed, *self._newest_user(start, end)})
 
     def cost(self, cut: Cut, end: int) -> int:
         start, clear = cut
         cost = self._tokens[end] - self._tokens[start]
         if clear > start:
             cost -= self._savings[clear] - self._savings[start]
-        for index in self.staying(start, end):
+        cost += self._fixed_tokens[bisect_left(self._fixed, start)]
+        for index in self._newest_user(start, end):
             cost += self._entries[index].tokens
+        if self._opening and not (self._turns and self._turns[0] <= start):
+            cost += self._opening(start)
         return cost
+
+    def _newest_user(self, start: int, end: int) -> list[int]:
+        """That message, if it stands before `start` and has no other reason to stay."""
+        turns = bisect_left(self._turns, end)
+        if not turns or (index := self._turns[turns - 1]) >= start:
+            return []
+        outline = self._entries[index].outline
+        return [] if outline.pinned or outline.synthetic else [index]
 
     def newest_round(self, end: int) -> int:
         return self._rounds[max(bisect_left(self._rounds, end) - 1, 0)]
@@ -78,6 +94,15 @@ class Fitter:
                 raise WindowTooShort
         elif self.cost(WHOLE, end) <= self._room:
             return WHOLE
+        cuts = self._by_epochs(end, now)
+        cut = next(cuts)
+        # Clearing comes before cutting, even at the price of a shorter epoch.
+        if cut.start and self._complete and self.cost(Cut(0, end), end) <= self._room:
+            return next((c for c in islice(cuts, _SHORTER_EPOCHS) if not c.start), cut)
+        return cut
+
+    def _by_epochs(self, end: int, now: int) -> Iterator[Cut]:
+        """A cut that fits for each length of epoch that has one, and at last the tightest."""
         rounds = max(bisect_left(self._rounds, end), 1)
         epoch = self._room // 2
         while epoch >= _SHORTEST_EPOCH:
@@ -88,17 +113,16 @@ class Fitter:
             if allowance - self.cost(Cut(settled, 0), settled) >= epoch // 4:
                 cut = self._shrink(settled, allowance, end, through=settled)
                 if self.cost(cut, end) <= self._room:
-                    return cut
+                    yield cut
             epoch //= 2
-        newest = self.newest_round(end)
-        return self._shrink(newest, self._room, end, through=end)
+        yield self._shrink(self.newest_round(end), self._room, end, through=end)
 
     def _offset(self, index: int) -> int:
         return self._entries[index].offset
 
     def _shrink(self, settled: int, allowance: int, end: int, *, through: int) -> Cut:
         """The least change before `settled` that brings all before `through` to `allowance`."""
-        excess = self._tokens[through] - allowance
+        excess = self.cost(WHOLE, through) - allowance
         if self._complete and self._savings[settled] >= excess:
             return Cut(0, bisect_left(self._savings, excess))
         starts = bisect_left(self._rounds, settled)
@@ -115,7 +139,15 @@ class Fitter:
         turns = bisect_left(self._turns, end)
         newest_turn = self._turns[turns - 1] if turns else 0
         next_turn = bisect_left(self._turns, ideal.start, hi=turns)
-        for start in (0, self._turns[next_turn] if next_turn < turns else newest_turn):
+        starts = [0, self._turns[next_turn] if next_turn < turns else newest_turn]
+        if 0 < next_turn < turns:  # a long turn would leave too large a hole: it stays while it can
+            parted = Cut(self._turns[next_turn - 1], ideal.clear)
+            if (
+                self.cost(parted, end) - self.cost(Cut(starts[1], ideal.clear), end)
+                > self._room // 4
+            ):
+                starts.insert(1, parted.start)
+        for start in starts:
             if self.cost(Cut(start, ideal.clear), end) <= self._room:
                 return Cut(start, ideal.clear)
         return Cut(max(ideal.start, newest_turn), ideal.clear)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Sequence
 
 from turnlog.domain.prompt.entry import Entry
 from turnlog.domain.prompt.outputs import clear_outputs
@@ -127,6 +128,18 @@ def _settle(entry: Entry, open_calls: list[int], drop: bool) -> list[Entry]:
     return stand_ins
 
 
+def drop_parted_follow_ups(entries: list[Entry]) -> None:
+    """Further results of a running call stand apart from it, so a cut can leave them alone."""
+    entries = [entry for entry in entries if not entry.dropped]
+    outlines = [entry.outline for entry in entries]
+    answered = pair(outlines, round_starts(outlines))
+    for index, entry in enumerate(entries):
+        numbers = range(len(entry.outline.answers))
+        if parted := [number for number in numbers if (index, number) not in answered]:
+            results = entry.open().results()
+            entry.remove_parts([results[number] for number in parted], "orphan_result")
+
+
 def rename_calls(entries: list[Entry], target: Codec) -> None:
     """Replace blank, ill-formed and repeated ids, in a call and in its results."""
     ids = [call_id for entry in entries for call_id in entry.outline.calls]
@@ -142,10 +155,13 @@ def rename_calls(entries: list[Entry], target: Codec) -> None:
                 call_id = f"call_{entry.seq}_{number}"
                 while call_id in taken:
                     call_id += "x"
-                renamed[index, number] = entry.open().calls()[number].id = call_id
-                entry.note("rewritten_call_id")
+                renamed[index, number] = call_id
             seen.add(call_id)
-    for (index, number), call in pair(outlines, round_starts(outlines)).items():
-        if call in renamed:
-            entries[index].open().results()[number].id = renamed[call]
-            entries[index].note("rewritten_call_id")
+    answered = pair(outlines, round_starts(outlines))
+    renamed |= {result: renamed[call] for result, call in answered.items() if call in renamed}
+    for index in {index for index, _ in renamed}:
+        message = entries[index].open()
+        parts: Sequence[Call | Result] = message.calls() or message.results()
+        for number, part in enumerate(parts):
+            part.id = renamed.get((index, number), part.id)
+        entries[index].note("rewritten_call_id")

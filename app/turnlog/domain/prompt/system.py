@@ -1,6 +1,7 @@
 """The system text: the request's, then the latest stored one."""
 
 from functools import lru_cache
+from itertools import takewhile
 
 from turnlog import jsontext
 from turnlog.domain.events import NewEvent
@@ -20,15 +21,15 @@ def system_entries(
 ) -> list[Entry]:
     """Marks the stored system messages among `entries` that are not sent."""
     system = [_request_entry(sent, target)] if sent else []
-    if stored := [entry for entry in entries if entry.outline.is_instructions]:
+    if stored := [
+        entry for entry in entries if entry.outline.role == "system" and not entry.outline.opaque
+    ]:
         for older in stored[:-1]:
             older.drop("superseded_system")
         latest = stored[-1]
         if system and _text(system[0]) == _text(latest):
             latest.dropped = True
         else:
-            if any(not e.outline.is_instructions for e in entries[: entries.index(latest)]):
-                latest.note("moved_system")
             system.append(latest)
     for entry in system:
         if entry.outline.flawed or entry.outline.format != target.name:
@@ -37,6 +38,13 @@ def system_entries(
         if not_text := [part for part in parts if not isinstance(part, Text)]:
             entry.remove_parts(not_text, "unconvertible")
     return [entry for entry in system if not entry.dropped]
+
+
+def note_moved_system(system: list[Entry], read: list[Entry], sent: list[Entry]) -> None:
+    if system and (stored := system[-1]).seq != REQUEST_SEQ:
+        ahead = {entry.seq for entry in takewhile(lambda entry: entry is not stored, read)}
+        if any(entry.seq in ahead for entry in sent):
+            stored.note("moved_system")
 
 
 def _text(entry: Entry) -> str:

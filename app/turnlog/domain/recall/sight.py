@@ -4,13 +4,11 @@ from collections.abc import Container
 from typing import Any
 
 from turnlog import jsontext
-from turnlog.domain.criteria import storable
 from turnlog.domain.events import Excerpt
 from turnlog.domain.outline import Outline
 from turnlog.domain.recall.tools import TOOLS
 from turnlog.formats import CODECS
 from turnlog.formats.neutral import Call, Message, Other, Part, Result
-from turnlog.formats.text import words_of
 
 
 def is_conversation(outline: Outline | None) -> bool:
@@ -22,7 +20,7 @@ def own_calls(event: Excerpt) -> set[int]:
     return {number for number, call in enumerate(_open(event).calls()) if _is_own(call)}
 
 
-def visible_text(event: Excerpt, own_results: Container[int]) -> str:
+def visible_parts(event: Excerpt, own_results: Container[int]) -> list[Part]:
     """`own_results` are the numbers of the results that answer a call to these tools."""
     parts: list[Part] = []
     results = 0
@@ -42,7 +40,7 @@ def visible_text(event: Excerpt, own_results: Container[int]) -> str:
                 own = False
         if not own:
             parts.append(part)
-    return storable(words_of(parts))
+    return parts
 
 
 def _open(event: Excerpt) -> Message:

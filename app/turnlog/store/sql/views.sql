@@ -61,7 +61,14 @@ LEFT JOIN LATERAL (
         AND CASE WHEN e.total_lean_tokens < s.lean_edge THEN seq <@ s.tail END
     ORDER BY seq DESC
     LIMIT 1
-) edge ON true,
+) edge ON true
+LEFT JOIN LATERAL (
+    SELECT seq FROM turnlog.events
+    WHERE session_key = s.key AND instructions AND NOT pinned
+        AND seq BETWEEN lower(s.tail) AND s.version AND seq <@ s.tail
+    ORDER BY seq DESC
+    LIMIT 1
+) latest_system ON true,
 LATERAL (
     SELECT NULL::bigint, NULL::bytea, NULL::integer, NULL::bigint, NULL::bytea, NULL::boolean,
         ARRAY[
@@ -74,10 +81,7 @@ LATERAL (
         WHERE e.session_key = s.key AND e.seq = ANY (
             s.head
             || ARRAY(SELECT seq FROM turnlog.events WHERE pinned AND {before_edge} LIMIT $3)
-            || (
-                SELECT seq FROM turnlog.events WHERE instructions AND NOT pinned AND {before_edge}
-                ORDER BY seq DESC LIMIT 1
-            )
+            || CASE WHEN latest_system.seq <= edge.seq THEN latest_system.seq END
             || (
                 SELECT seq FROM turnlog.events WHERE role = 'user' AND {before_edge}
                 ORDER BY seq DESC LIMIT 1
@@ -87,7 +91,12 @@ LATERAL (
     )
     UNION ALL (
         SELECT e.seq, e.outline, e.tokens, e.total_tokens - e.tokens,
-            CASE WHEN far THEN e.stub ELSE e.body END, nullif(far, false), NULL
+            CASE
+                WHEN far THEN e.stub
+                WHEN e.instructions AND e.seq < latest_system.seq THEN '' -- superseded
+                ELSE e.body
+            END,
+            nullif(far, false), NULL
         FROM turnlog.events e,
         LATERAL (
             SELECT e.stub IS NOT NULL AND e.total_tokens - e.tokens < s.total_tokens - $4
