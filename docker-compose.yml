@@ -4,20 +4,38 @@ name: turnlog
 
 x-environment: &environment
   # A container must bind 0.0.0.0. Its port is published on loopback only.
-  TURNLOG_ALLOW_ANONYMOUS: "true"
+  TURNLOG_ALLOW_ANONYMOUS: ${TURNLOG_ALLOW_ANONYMOUS:-true}
   TURNLOG_ALLOWED_HOSTS: turnlog,replica-1,replica-2${TURNLOG_ALLOWED_HOSTS:+,$TURNLOG_ALLOWED_HOSTS}
   # These come from the shell or from .env, where they are set.
+  TURNLOG_DATABASE_POOL_SIZE:
+  TURNLOG_DATABASE_TIMEOUT_SECONDS:
+  TURNLOG_DATABASE_PREPARED_STATEMENTS:
   TURNLOG_API_KEYS:
+  # Unless you mount that file, the service refuses to start rather than run without keys.
+  TURNLOG_API_KEYS_FILE:
+  TURNLOG_DEFAULT_TTL_SECONDS:
+  TURNLOG_ALLOW_SYSTEM_MESSAGES:
+  TURNLOG_TOKEN_BUDGET:
+  TURNLOG_COMPACTION:
   TURNLOG_LLM_URL:
   TURNLOG_LLM_MODEL:
-  TURNLOG_LLM_API:
   TURNLOG_LLM_API_KEY:
+  TURNLOG_LLM_API:
   TURNLOG_LLM_INPUT_TOKENS:
   TURNLOG_LLM_OUTPUT_TOKENS:
   TURNLOG_LLM_TIMEOUT_SECONDS:
   TURNLOG_GATEWAY_URL:
   TURNLOG_GATEWAY_API_KEY:
   TURNLOG_GATEWAY_TIMEOUT_SECONDS:
+  TURNLOG_MAX_BODY_BYTES:
+  TURNLOG_MAX_EVENTS_PER_APPEND:
+  TURNLOG_MAX_JSON_DEPTH:
+  TURNLOG_MAX_METADATA_BYTES:
+  TURNLOG_MAX_WAITING_REQUESTS:
+  TURNLOG_MAX_HELD_BODY_BYTES:
+  TURNLOG_CLIENT_TIMEOUT_SECONDS:
+  TURNLOG_SEARCH_TIMEOUT_SECONDS:
+  TURNLOG_ACCESS_LOG:
 
 x-turnlog: &turnlog
   build:
@@ -110,7 +128,8 @@ configs:
   pgbouncer:
     content: |
       [databases]
-      turnlog = host=postgres
+      ; The planner settings that turnlog makes itself on a direct connection.
+      turnlog = host=postgres connect_query='SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off'
 
       [pgbouncer]
       listen_addr = 0.0.0.0

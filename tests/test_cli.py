@@ -6,6 +6,7 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from uuid import uuid4
 
@@ -104,7 +105,9 @@ async def test_import_takes_every_shape_as_editors_save_it(api, turnlog, write):
     )
     done = turnlog("import", *files, "-", input=json.dumps(chats[10]))
     assert await read_back(api, done) == chats
-    assert done.stderr == "Imported 11 sessions with 55 events.\n"
+    summary, hint = done.stderr.splitlines()
+    assert summary == "Imported 11 sessions with 55 events."
+    assert hint.startswith("11 sessions without a principal") and "--principal" in hint
 
 
 async def test_import_keeps_json_exact_and_the_other_fields(api, turnlog):
@@ -142,7 +145,7 @@ def test_a_second_run_adds_only_what_is_new(turnlog, write):
     again = turnlog("import", "--json", *write(chats=json_lines([new, same, same])))
     assert len({session["id"] for session in first}) == 2
     assert values(again)[1:] == [s | {"created": False, "line": s["line"] + 1} for s in first]
-    assert again.stderr == "Imported 1 session with 3 events; 2 imported before.\n"
+    assert again.stderr.startswith("Imported 1 session with 3 events; 2 imported before.\n")
 
 
 async def test_a_long_conversation_is_all_or_nothing(api, turnlog, write):
@@ -182,7 +185,7 @@ async def test_import_errors_name_file_and_line_and_spare_the_rest(api, turnlog,
         "torn": (json_lines([header, event]) + b'{"seq', 3, "Not valid JSON"),
     }
     done = turnlog("import", *write(**{name: case[0] for name, case in cases.items()}), status=1)
-    *errors, summary = done.stderr.splitlines()
+    *errors, summary, _ = done.stderr.splitlines()
     for error, (name, (_, line, mention)) in zip(errors, cases.items(), strict=True):
         assert error.startswith(f"turnlog: {name}, line {line}: ") and mention in error, error
     assert summary == "Imported 3 sessions with 9 events; 16 errors."
@@ -275,6 +278,8 @@ def test_a_key_comes_from_the_environment_or_dotenv(turnlog, write, database_url
             "import", *write(chats=json_lines([[*say("U1")]] * 2)), "--url", keyed.url, status=1
         )
         assert refusal.stderr.count("\n") == 1 and "TURNLOG_API_KEY" in refusal.stderr
+        wrong = turnlog("ls", env=environment(url=keyed.url, api_key="wrong"), status=1)
+        assert "needs a key" in refusal.stderr and "refused the key" in wrong.stderr
         turnlog("import", "chats", env=environment(url=keyed.url, api_key="secret"))
 
         query(
@@ -305,3 +310,21 @@ def test_the_commands_start_without_the_server():
     script = "import sys, turnlog.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"asyncpg", "fastapi", "pydantic", "tiktoken", "uvicorn"}.isdisjoint(loaded)
+
+
+def test_finding_nothing_is_said_beside_the_results(turnlog, write):
+    owner = ("--principal", str(uuid4()))
+    listed = turnlog("ls", *owner)
+    assert (listed.stdout, listed.stderr) == ("", "No session matches.\n")
+
+    imported = turnlog("import", *write(chat=json.dumps(fresh())), *owner)
+    assert imported.stderr == "Imported 1 session with 3 events.\n"
+    found = turnlog("search", "absent", "--json", *owner)
+    assert (found.stdout, found.stderr) == ("", "No message matches.\n")
+    assert turnlog("search", "café", *owner).stderr == ""
+
+
+def test_version_help_and_wrong_usage(turnlog):
+    assert turnlog("--version").stdout == f"turnlog {version('turnlog')}\n"
+    assert "--output" in turnlog("export", "-h").stdout
+    assert "SESSION" in turnlog("export", status=2).stderr

@@ -1,40 +1,26 @@
 """Each example runs twice, as a process of its own, and remembers the first time."""
 
-import os
 import shutil
-import subprocess
 import sys
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
 
 from tests.support.api import names
+from tests.support.programs import ROOT, program, run
 from tests.support.scripted_llm import Reply, ToolCall
-from tests.support.service import environment
-
-ROOT = Path(__file__).parents[1]
-UV = os.environ.get("UV") or shutil.which("uv")
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
 
 
 @pytest.fixture
-def ask(service, llm, tmp_path):
-    env = environment(url=service.url) | {
-        "OPENAI_BASE_URL": llm.url,
-        "OPENAI_API_KEY": "k",
-        "LANGSMITH_TRACING": "false",
-        "LANGCHAIN_TRACING_V2": "false",
-    }
+def ask(service, llm, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", llm.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "k")
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    monkeypatch.setenv("LANGCHAIN_TRACING_V2", "false")
 
     def ask(example, question, python=sys.executable):
         script = shutil.copy(ROOT / "examples" / example, tmp_path)
-        return run(python, script, question, env=env, cwd=tmp_path)
+        return run(python, script, question, cwd=tmp_path, url=service.url).strip()
 
     return ask
 
@@ -48,12 +34,12 @@ def test_an_agent_calls_its_tool_and_remembers(example, ask, llm):
     assert messages[3]["content"] == "It is sunny in Oslo."
 
 
-@pytest.mark.skipif(not UV and "CI" not in os.environ, reason="needs uv")
 def test_the_client_installs_from_its_wheel_and_runs_its_example(ask, llm, tmp_path):
-    run(UV, "build", ROOT / "clients/python", "--out-dir", tmp_path, "--python", sys.executable)
-    run(UV, "venv", "--python", sys.executable, cwd=tmp_path)
+    uv = program("uv")
+    run(uv, "build", ROOT / "clients/python", "--out-dir", tmp_path, "--python", sys.executable)
+    run(uv, "venv", "--python", sys.executable, cwd=tmp_path)
     python = tmp_path / ".venv/bin/python"
-    pip, here = (UV, "pip"), {"cwd": tmp_path}
+    pip, here = (uv, "pip"), {"cwd": tmp_path}
 
     run(*pip, "install", "--python", python, *tmp_path.glob("*.whl"), **here)
     run(python, "-c", "import turnlog_client", **here)

@@ -281,3 +281,12 @@ async def test_time_zones_change_no_instant(own_api):
         abs(datetime.fromisoformat(default["timestamp"]) - datetime.now(UTC)).total_seconds() < 60
     )
     assert lifetime(await chat.info()) == pytest.approx(600, abs=60)
+
+
+async def test_a_stray_slash_is_not_taken_for_an_id(api):
+    refused(await api.get("/v1/sessions/"), 404, "route_not_found")
+
+
+@pytest.mark.parametrize("name", ["%00", "%FF", "x" * 300])
+async def test_an_ill_formed_tool_name_is_an_unknown_tool(api, name):
+    refused(await (await api.session()).post(f"/tools/{name}"), 422, "invalid_request", "no tool")

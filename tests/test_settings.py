@@ -8,11 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.operating import refusal
+from tests.support.programs import ROOT
 from turnlog.errors import StartupError
 from turnlog.settings import PREFIX, Settings, load_settings
 from turnlog.store.statements import sql
-
-ROOT = Path(__file__).parent.parent
 
 
 @pytest.fixture
@@ -48,11 +47,22 @@ def test_no_page_or_message_names_a_setting_that_does_not_exist():
     assert named - {name.upper() for name in Settings.model_fields} == {"URL", "API_KEY"}
 
 
-def test_the_manual_gives_a_pooled_role_the_planner_settings_of_a_direct_connection():
+def test_compose_passes_on_every_setting_but_those_of_the_embedded_database():
+    text = (ROOT / "docker-compose.yml").read_text("utf-8")
+    shared = re.search(r"^x-environment:.*?\n\n", text, re.MULTILINE | re.DOTALL)[0]
+    passed = {name.lower() for name in re.findall(r"^  TURNLOG_(\w+):", shared, re.MULTILINE)}
+
+    own = {"database_url", "embedded", "data_dir", "postgres_bin"}
+    assert passed == Settings.model_fields.keys() - own
+
+
+def test_a_pooled_connection_gets_the_planner_settings_of_a_direct_one():
     text = (ROOT / "docs" / "operations.md").read_text("utf-8")
     listed = re.findall(r"^ALTER ROLE turnlog (SET .*);$", text, re.MULTILINE)
+    compose = (ROOT / "docker-compose.yml").read_text("utf-8")
 
     assert listed == sql("fix_plans").split(";\n")
+    assert f"connect_query='{'; '.join(listed)}'" in compose
 
 
 def test_the_environment_overrides_dotenv_and_empty_means_absent(load):
@@ -79,6 +89,12 @@ def test_a_near_miss_stops_the_start(load, name, meant, in_dotenv):
         Path(".env").write_text(f"{PREFIX}{name}=x")
     with pytest.raises(StartupError, match=f"{PREFIX}{name} is not a setting.*{PREFIX}{meant}"):
         load(**({} if in_dotenv else {name: "x"}))
+
+
+@pytest.mark.parametrize(("name", "value"), [("HOST", "::1"), ("PORT", "9000"), ("WORKERS", "2")])
+def test_an_option_of_serve_is_not_taken_for_a_setting(load, name, value):
+    with pytest.raises(StartupError, match=f"{PREFIX}{name} is not a setting.*--{name.lower()}"):
+        load(**{name: value})
 
 
 def test_variables_of_kubernetes_and_of_clients_are_left_alone(load):

@@ -20,6 +20,7 @@ from turnlog.errors import StartupError
 PREFIX = "TURNLOG_"
 DEFAULT_TENANT = "default"
 _CLIENT_SETTINGS = ("URL", "API_KEY")
+_SERVE_OPTIONS = ("HOST", "PORT", "WORKERS")
 # Kubernetes sets these for each service whose name starts with "turnlog".
 _SERVICE_LINK = re.compile(r"(\w+_)?(SERVICE_HOST|PORT)(_\w+)?")
 _KEY = re.compile(r"[!-~]+")  # what an HTTP header carries as one word
@@ -203,6 +204,7 @@ def is_loopback(host: str) -> bool:
 def load_settings() -> Settings:
     try:
         variables = {**dotenv_values(".env", encoding="utf-8-sig"), **os.environ}
+        _refuse_serve_options(variables)
         _refuse_near_misses(list(variables))
         settings = Settings()
     except ValidationError as error:
@@ -223,6 +225,16 @@ def _refuse_empty_keys(variables: Mapping[str, str | None]) -> None:
     for name in (f"{PREFIX}API_KEYS", f"{PREFIX}API_KEYS_FILE"):
         if name in variables:
             raise StartupError(f"{name} is empty. Set it, or unset it to run without keys.")
+
+
+def _refuse_serve_options(variables: Mapping[str, str | None]) -> None:
+    for option in _SERVE_OPTIONS:
+        value = variables.get(PREFIX + option)
+        if value and not value.startswith("tcp://"):  # which is Kubernetes naming a service
+            raise StartupError(
+                f"{PREFIX}{option} is not a setting. Unset it, and use "
+                f"`turnlog serve --{option.lower()}`."
+            )
 
 
 def _refuse_near_misses(names: list[str]) -> None:

@@ -28,10 +28,6 @@ class Operation:
         ((scope,),) = self.spec["security"][0].values()
         return scope
 
-    @property
-    def names_a_session(self) -> bool:
-        return "{session_id}" in self.path
-
     def request(self, api: Api, **values: str) -> httpx.Request:
         """`values` fill the required parameters that have those names."""
         path, query = self.path, dict(_QUERIES.get(str(self), {}))

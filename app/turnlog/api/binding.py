@@ -41,8 +41,7 @@ class Operation:
     async def run(self, call: Call, path: dict[str, Any], query_string: bytes) -> ASGIApp:
         """`path` holds the path's parameters, and becomes the endpoint's arguments."""
         arguments = path
-        if not all(map(is_id, path.values())):
-            raise _bad_path(path, creating=self._body is not None)
+        _check_ids(path, creating=self._body is not None)
         if query_string or self._query is not None:
             query = self._read_query(query_string)
             if query is not None:
@@ -99,12 +98,13 @@ def _list_fields(model: type[BaseModel] | None) -> set[str]:
     return {name for name, field in fields.items() if is_list(field.annotation)}
 
 
-def _bad_path(path: dict[str, str], *, creating: bool) -> Exception:
-    if is_id(path.get("session_id", "x")):
-        return EventNotFound("No event has such an id.")
-    if creating:
-        return InvalidRequest(f"session_id: {ID_RULE}.")
-    return SessionNotFound(path["session_id"][:300])
+def _check_ids(path: dict[str, str], *, creating: bool) -> None:
+    if "session_id" in path and not is_id(path["session_id"]):
+        if creating:
+            raise InvalidRequest(f"session_id: {ID_RULE}.")
+        raise SessionNotFound(path["session_id"][:300])
+    if "event_id" in path and not is_id(path["event_id"]):
+        raise EventNotFound("No event has such an id.")
 
 
 def _read_header(title: str, value: bytes, adapter: TypeAdapter[Any]) -> Any:

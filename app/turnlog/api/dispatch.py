@@ -94,6 +94,8 @@ class Dispatcher:
 
     def _route(self, raw_path: bytes) -> tuple[dict[str, Operation], dict[str, Any]]:
         """The path is split before it is decoded, so that an id cannot pose as a route."""
+        if raw_path.endswith(b"/"):  # a stray slash, and not an empty id
+            return {}, {}
         node, path = self._root, {}
         for segment in raw_path.decode("latin-1").split("/"):
             child = node.children.get(segment) or node.children.get(_PARAMETER)

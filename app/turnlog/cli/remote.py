@@ -124,8 +124,10 @@ def _read(response: httpx.Response) -> JsonObject:
 
 def _refusal(response: httpx.Response) -> Failure:
     problem = _read(response)
+    sent_key = "Authorization" in response.request.headers
+    cause = "refused the key" if sent_key else "needs a key"
     detail = {
-        "unauthorized": "The service refused the key (401). Set TURNLOG_API_KEY to a valid one.",
+        "unauthorized": f"The service {cause} (401). Set TURNLOG_API_KEY to a valid one.",
         "route_not_found": "The service has no such route. Check --url or TURNLOG_URL.",
     }.get(problem["code"])
     return Refusal(response.status_code, problem["code"], detail or problem["detail"])

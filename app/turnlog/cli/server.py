@@ -31,7 +31,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8000,
     workers: Annotated[int, typer.Option(min=1, help="How many processes serve.")] = 1,
 ) -> None:
-    """Migrate the database, then serve the API, /docs and the inspector."""
+    """Migrate the database, then serve the API and the inspector."""
     from turnlog.cli import processes
     from turnlog.logs import configure_logging
     from turnlog.settings import load_settings
@@ -58,7 +58,7 @@ def _check_keyless(settings: "Settings", host: str) -> None:
             "TURNLOG_ALLOW_ANONYMOUS=true if the network is trusted."
         )
     if os.environ.get("TURNLOG_API_KEY"):
-        log.warning("No key is needed: TURNLOG_API_KEY is a client's. Set TURNLOG_API_KEYS.")
+        log.warning("Serving without keys: TURNLOG_API_KEY is a client's. Set TURNLOG_API_KEYS.")
 
 
 @commands.command("migrate")

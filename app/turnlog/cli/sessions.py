@@ -4,7 +4,7 @@ They import what reads messages only when they print some, so that the others st
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Annotated
 
@@ -36,7 +36,9 @@ def ls(
     """List sessions, oldest first."""
     query = {"principal_name": principal, "metadata": metadata, "order": "desc" if newest else None}
     with connect(url) as remote:
-        for number, page in enumerate(remote.items("/v1/sessions", "sessions", query, limit)):
+        pages = remote.items("/v1/sessions", "sessions", query, limit)
+        none = "No session matches." if principal or metadata else "There are no sessions."
+        for number, page in enumerate(_or_say(none, pages)):
             if as_json:
                 _print_all(page)
             elif sys.stdout.isatty():
@@ -44,6 +46,16 @@ def ls(
             else:
                 for session in page:
                     typer.echo("\t".join(_row(session)))
+
+
+def _or_say(none: str, pages: Iterable[list[JsonObject]]) -> Iterator[list[JsonObject]]:
+    """The pages that hold something. Without any, `none` goes to standard error."""
+    found = False
+    for page in filter(None, pages):
+        found = True
+        yield page
+    if not found:
+        typer.echo(none, err=True)
 
 
 def _row(session: JsonObject) -> tuple[str, ...]:
@@ -71,7 +83,7 @@ def _print_all(values: Iterable[JsonObject]) -> None:
 
 @commands.command()
 def show(
-    session_id: Annotated[str, typer.Argument(metavar="SESSION")],
+    session_id: Annotated[str, typer.Argument(metavar="SESSION", help="The session's id.")],
     view: Annotated[bool, typer.Option("--view", help="The active view, not the log.")] = False,
     at: Annotated[int | None, typer.Option(min=0, help="The view at this version.")] = None,
     last: Annotated[
@@ -98,7 +110,9 @@ def show(
 
 @commands.command()
 def search(
-    keywords: Annotated[list[str] | None, typer.Argument(metavar="[KEYWORD]...")] = None,
+    keywords: Annotated[
+        list[str] | None, typer.Argument(metavar="KEYWORD", help="Text to find, in any case.")
+    ] = None,
     principal: Annotated[str | None, typer.Option(help="Search this owner's sessions.")] = None,
     session: Annotated[str | None, typer.Option(help="Search this session.")] = None,
     pattern: Annotated[str | None, typer.Option(help="A regular expression.")] = None,
@@ -108,7 +122,7 @@ def search(
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find messages, covered ones too, in one session or in all of a principal's."""
+    """Find messages in a session or a principal's, covered ones too."""
     from turnlog.cli.rendering import search_hit
 
     if (principal is None) == (session is None):
@@ -119,7 +133,8 @@ def search(
     query["match"] = "all" if match_all else None
     with connect(url) as remote:
         path = "/v1/search" if session is None else session_path(session, "events")
-        events = chain.from_iterable(remote.items(path, "events", query, limit))
+        pages = remote.items(path, "events", query, limit)
+        events = chain.from_iterable(_or_say("No message matches.", pages))
         if as_json:
             _print_all(events)
         else:

@@ -31,7 +31,9 @@ _OF_ONE_SESSION = (400, 409, 410, 413, 422)  # any other refusal would meet the 
 
 @commands.command("import")
 def import_command(
-    files: Annotated[list[Path], typer.Argument(help="JSON or JSON Lines; - is standard input.")],
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE", help="JSON or JSON Lines; - is standard input.")
+    ],
     format: Annotated[
         Literal["openai-chat", "openai-responses", "anthropic"] | None,
         typer.Option(help="Of conversations that name none. Told from the messages when absent."),
@@ -41,7 +43,7 @@ def import_command(
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
-    """Import exports or conversations, each all or nothing, and print their session ids."""
+    """Import exports or conversations. Each is all or nothing, and its session id is printed."""
     for path in files:
         if path != _STANDARD and (path.is_dir() or not path.exists()):
             raise Failure(
@@ -55,6 +57,12 @@ def import_command(
                 run.read("<stdin>" if path == _STANDARD else str(path), file)
     if run.sessions or run.skipped:
         typer.echo(run.summary(), err=True)
+    if run.ownerless:
+        typer.echo(
+            f"{count(run.ownerless, 'session')} without a principal: `turnlog search` across "
+            "sessions covers only those with one, which `import --principal` sets.",
+            err=True,
+        )
     if run.failed:
         raise typer.Exit(1)
 
@@ -66,6 +74,7 @@ class _Import:
     as_json: bool
     sessions: int = 0
     events: int = 0
+    ownerless: int = 0
     skipped: int = 0
     failed: int = 0
 
@@ -104,6 +113,7 @@ class _Import:
             return BadInput(upload.line, str(refusal))
         self.sessions += 1
         self.events += session["version"]
+        self.ownerless += not session["metadata"].get("principal_name")
         self._report(name, upload, session["id"], created=True)
         if session["expiry_reset"]:
             _warn(name, upload.line, f"It had expired, and now expires {session['expires_at']}.")
@@ -168,7 +178,7 @@ def _progress() -> "Progress":
 
 @commands.command()
 def export(
-    session_ids: Annotated[list[str], typer.Argument(metavar="SESSION...")],
+    session_ids: Annotated[list[str], typer.Argument(metavar="SESSION", help="The sessions' ids.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="A file, written whole or not at all.")
     ] = _STANDARD,

@@ -159,7 +159,7 @@ for _status in (400, 404, 406, 415):
     _refusal["content"] = {**_refusal.get("content", {}), "application/json": {"schema": {}}}
 
 
-@router.post("/sessions/{session_id}/mcp", **_with_free_body(_mcp))
+@router.post("/sessions/{session_id}/mcp", summary="Call MCP", **_with_free_body(_mcp))
 async def call_mcp(
     call: Reader, session_id: SessionId, query: Annotated[ToolQuery, Query()]
 ) -> Response:
