@@ -47,7 +47,12 @@ def raw(data: bytes | None) -> Raw | None:
 
 
 def array(items: list[bytes]) -> Raw:
-    return Raw(b"[%b]" % b",".join(items))
+    """Uses up `items`: with the brackets on its ends, the whole is copied only once."""
+    if not items:
+        return Raw(b"[]")
+    items[0] = b"[" + items[0]
+    items[-1] += b"]"
+    return Raw(b",".join(items))
 
 
 def wire_event(event: Event, session_id: str) -> WireEvent:

@@ -1,5 +1,7 @@
 """Appends a batch. One statement does it; only when that refuses do we find out why."""
 
+from contextlib import suppress
+
 from turnlog.domain.batch import Append, Appended, Batch, Receipt, make_batch, same_content
 from turnlog.domain.events import REWIND, NewEvent
 from turnlog.domain.sessions import Session
@@ -30,25 +32,24 @@ async def append_events(ctx: Context, session_id: str, batch: Batch) -> Receipt:
 
 async def append(ctx: Context, session_id: str, batch: Batch) -> tuple[int, Receipt]:
     """The session's key too."""
-    fresh, replays = batch.events, dict[str, int]()
+    fresh, replays, missing = batch.events, dict[str, int](), False
     for _ in range(_ATTEMPTS):
-        created = False
-        try:
-            written = await _write(ctx.store, session_id, batch, fresh) if fresh else None
-            session = None if written else await ctx.store.sessions.find(session_id)
-            if written is None and session is None and batch.create is not None:
-                fresh, replays, created = batch.events, {}, True
-                if (written := await _create_and_write(ctx, session_id, batch)) is None:
-                    continue
-        except EventIdTaken:
-            written, session = None, await ctx.store.sessions.find(session_id)
-            if session is None:
-                await find_replays(ctx.store, None, batch)
-                continue
+        written, created = None, False
+        with suppress(EventIdTaken):
+            if fresh:
+                written = await _write(ctx.store, session_id, batch, fresh)
+            if written is None and batch.create is not None and (fresh or missing):
+                written = await _create_and_write(ctx, session_id, batch)
+                created = written is not None
         if written is not None:
+            fresh, replays = (batch.events, {}) if created else (fresh, replays)
             run_policy_if_due(ctx, session_id, written, fresh)
             return written.key, _receipt(batch, replays, written.version, len(fresh), created)
 
+        session = await ctx.store.sessions.find(session_id)
+        if missing := session is None and batch.create is not None:
+            await find_replays(ctx.store, None, batch)  # raises if another session has an id
+            continue
         session = live(session, session_id)
         session.check_principal(batch.create.principal if batch.create else None)
         replays = await find_replays(ctx.store, session.key, batch)
@@ -72,7 +73,7 @@ async def _write(
 
 
 async def _create_and_write(ctx: Context, session_id: str, batch: Batch) -> Written | None:
-    """Both or neither. None when another request created the session first."""
+    """Both or neither. None when the session exists."""
     assert batch.create is not None
     new = new_session(ctx, session_id, batch.create)
     async with ctx.store.transaction() as store:

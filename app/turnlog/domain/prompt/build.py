@@ -101,17 +101,11 @@ def build_prompt(
     if excess > 0:
         outputs.cut_outputs(newest, excess)
     sent = _finish(system, kept, target)
-
-    # What was dropped before the cut would have gone anyway, and is no repair.
-    first = entries[cut.start].seq if cut.start else 0
-    others = [e for e in read if e.outline.role == "system"] + [e for e in arranged if e.dropped]
-    for entry in entries[: cut.start]:
-        if entry.seq > first and entry.outline.answers:  # it came late, and went with its call
-            entry.repairs = ("orphan_result",)
-            others.append(entry)
     note_moved_system(system, read, sent)
-    accounted = system + kept + [entry for entry in others if entry.seq >= first]
-    seqs = {entry.seq for entry in accounted} - {REQUEST_SEQ}
+
+    accounted = system + kept + _dropped_within(read, arranged, entries, cut.start)
+    seqs = {entry.seq for entry in accounted}
+    seqs.discard(REQUEST_SEQ)
     repairs = {Repair(kind, e.seq) for e in accounted if e.repairs and e.seq for kind in e.repairs}
     return Prompt(
         target.name,
@@ -124,6 +118,21 @@ def build_prompt(
     )
 
 
+def _dropped_within(
+    read: list[Entry], arranged: list[Entry], entries: list[Entry], start: int
+) -> list[Entry]:
+    """What a repair took out. Before the cut it would have gone anyway, and is no repair."""
+    first = entries[start].seq if start else 0
+    dropped = [entry for entry in read if entry.dropped and entry.outline.is_instructions]
+    if len(arranged) > len(entries):
+        dropped += [entry for entry in arranged if entry.dropped]
+    for entry in entries[:start]:
+        if entry.seq > first and entry.outline.answers:  # it came late, and went with its call
+            entry.repairs = ("orphan_result",)
+            dropped.append(entry)
+    return [entry for entry in dropped if entry.seq >= first]
+
+
 def _scaled(tokens: int, scale: int) -> int:
     return -(-tokens * scale // _SCALE_UNIT)
 
@@ -132,15 +141,16 @@ def _repair(window: Window, options: PromptOptions, target: Codec, signed: bool)
     """Every entry but the system text, valid as a whole once those marked `dropped` are gone."""
     asked = reasoning.asked_at(window.entries) if signed else {}
     entries = [e for e in window.entries if e.outline.role != "system" or e.outline.opaque]
-    for entry in entries:
-        if entry.outline.flawed or entry.outline.format != target.name:
-            entry.mend(target)
-        if target.system_apart and entry.outline.role == "system" and not entry.dropped:
+    name = target.name
+    to_mend = [e for e in entries if e.outline.flawed or e.outline.format != name]
+    for entry in to_mend:
+        entry.mend(target)
+    if target.system_apart:
+        for entry in [entry for entry in entries if entry.outline.role == "system"]:
             entry.drop("unconvertible")
     if options.reasoning == "drop":
         reasoning.drop_reasoning(entries)
-    dropped = [entry for entry in entries if entry.dropped]
-    if dropped:
+    if dropped := [entry for entry in entries if entry.dropped]:
         entries = [entry for entry in entries if not entry.dropped]
     entries = arrange(entries, target, drop_unanswered=options.unanswered_calls == "drop")
     if any(entry.outline.reasoning for entry in entries):
