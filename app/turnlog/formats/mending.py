@@ -50,14 +50,19 @@ class Mending:
 
     def _mend_parts(self, parts: list[Part], role: Role) -> list[Part]:
         kept: list[Part] = []
-        keeps_empty = self.source is self.target and self.target.accepts_empty_messages
-        keeps_blank = self.target.accepts_blank_text or self._is_claudes_own_spacing(parts, role)
+        own = self.source is self.target
+        keeps_blank: bool | None = None  # worked out when there is a blank text, which is rare
         for part in parts:
             if isinstance(part, Text):
-                if (not part.text and not keeps_empty) or (not keeps_blank and part.text.isspace()):
-                    self._leave_out(part, "empty_text")
-                    continue
-            elif self.source is not self.target and not self._carries_over(part, role):
+                if not part.text or part.text.isspace():
+                    if keeps_blank is None:
+                        keeps_blank = self._keeps_blank_text(parts, role)
+                    if not (
+                        keeps_blank if part.text else own and self.target.accepts_empty_messages
+                    ):
+                        self._leave_out(part, "empty_text")
+                        continue
+            elif not own and not self._carries_over(part, role):
                 lost = "dropped_reasoning" if isinstance(part, Reasoning) else "unconvertible"
                 self._leave_out(part, lost)
                 continue
@@ -68,14 +73,14 @@ class Mending:
             elif isinstance(part, Media) and self.source.vendor != self.target.vendor:
                 self.tokens += part_tokens(part, self.target.vendor)
                 self.tokens -= part_tokens(part, self.source.vendor)
-            if self.source is not self.target:
+            if not own:
                 part.raw = None
             kept.append(part)
         return kept
 
-    def _is_claudes_own_spacing(self, parts: list[Part], role: Role) -> bool:
-        """Claude itself writes blank blocks between cited passages, and takes those back."""
-        return (
+    def _keeps_blank_text(self, parts: list[Part], role: Role) -> bool:
+        # Claude itself writes blank blocks between cited passages, and takes those back.
+        return self.target.accepts_blank_text or (
             self.source is self.target
             and role == "assistant"
             and any(isinstance(part, Text) and part.text.strip() for part in parts)
@@ -136,7 +141,7 @@ def write_all(messages: Sequence[Message | bytes], codec: Codec) -> list[bytes]:
             continue
         joined: list[Message] = []
         for message in cast(Iterator[Message], run):
-            if joined and _belong_together(joined[-1], message):
+            if joined and joined[-1].role == message.role and _joins(joined[-1], message):
                 joined[-1].parts += message.parts
             else:
                 joined.append(message)
@@ -144,7 +149,7 @@ def write_all(messages: Sequence[Message | bytes], codec: Codec) -> list[bytes]:
     return written
 
 
-def _belong_together(first: Message, second: Message) -> bool:
-    if first.role != second.role or first.raw is not None or second.raw is not None:
+def _joins(first: Message, second: Message) -> bool:
+    if first.raw is not None or second.raw is not None:
         return False
     return first.role == "tool" or bool(second.calls() or first.calls())

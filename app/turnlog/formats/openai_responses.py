@@ -1,7 +1,6 @@
 """OpenAI Responses items."""
 
 import re
-from itertools import groupby
 
 from turnlog.errors import InvalidRequest
 from turnlog.formats.codec import (
@@ -36,6 +35,7 @@ _ROLES: dict[str, Role] = {
     "user": "user",
     "assistant": "assistant",
 }
+_CONTENT = (Text, Media)
 _OWN_BLOCKS = {"input_text", "output_text", "input_image", "input_file"}
 # Tools that the caller runs: each call needs its output. Hosted tools need none.
 _TOOLS = (FUNCTION, CUSTOM_TOOL, "computer", "local_shell", "shell", "apply_patch")
@@ -107,19 +107,28 @@ class OpenAIResponses(Codec):
     def write(self, message: Message) -> list[JsonObject]:
         raw = message.raw
         if raw is not None and (raw.get("type") or "message") == "message":
-            content = write_content(message.parts, _write_block)
-            return [{**raw, "content": content} if message.parts else raw]
+            said = write_content(message.parts, _write_block)
+            return [{**raw, "content": said} if message.parts else raw]
         written: list[JsonObject] = []
-        for is_content, run in groupby(message.parts, lambda p: isinstance(p, Text | Media)):
-            parts = list(run)
-            if not is_content:
-                written += map(_write_item, parts)
-            elif message.role == "assistant":  # as blocks, it would need an id and a status
-                written.append({"role": "assistant", "content": text_of(parts)})
-            else:
-                role = "system" if message.role == "system" else "user"
-                written.append({"role": role, "content": write_content(parts, _write_block)})
+        content: list[Part] = []
+        for part in message.parts:
+            if isinstance(part, _CONTENT):
+                content.append(part)
+                continue
+            if content:
+                written.append(_write_message(message.role, content))
+                content = []
+            written.append(_write_item(part))
+        if content:
+            written.append(_write_message(message.role, content))
         return written
+
+
+def _write_message(role: Role, content: list[Part]) -> JsonObject:
+    if role == "assistant":  # as blocks, it would need an id and a status
+        return {"role": role, "content": text_of(content)}
+    role = "system" if role == "system" else "user"
+    return {"role": role, "content": write_content(content, _write_block)}
 
 
 def _read_block(block: JsonObject) -> Part:
