@@ -71,7 +71,9 @@ def connect(url: str | None) -> Iterator[Remote]:
         if address.scheme not in ("http", "https") or not address.host:
             raise httpx.InvalidURL(f"it must look like {_DEFAULT_URL}")
         shown = address.copy_with(userinfo=b"")
-        with httpx.Client(base_url=address, headers=headers) as client:
+        # Loading certificates takes longer than most commands, and redirects are not followed.
+        verify = address.scheme == "https"
+        with httpx.Client(base_url=address, headers=headers, verify=verify) as client:
             yield Remote(client)
     except httpx.InvalidURL as error:
         raise Failure(f"The URL is not valid: {error}. Check --url or TURNLOG_URL.") from None

@@ -12,7 +12,7 @@ from turnlog.domain.turns import Places, cut_places, ends_turn
 from turnlog.errors import InvalidRequest
 
 
-class Item(Struct, frozen=True):
+class Item(Struct, frozen=True, gc=False):
     """A message of the view."""
 
     seq: int
@@ -26,10 +26,7 @@ class Plan(Struct, frozen=True):
     pinned: list[Item]
     preserved: list[Item]
     covered: list[Item]
-
-    @property
-    def covered_tokens(self) -> int:
-        return tokens_of(self.covered)
+    covered_tokens: int
 
 
 def tokens_of(items: Sequence[Item]) -> int:
@@ -89,7 +86,7 @@ def plan_compaction(
         return None
     pinned += [item for item in passed if stays(item)] + old_summary
     covered = (summary if replaced else []) + covered + systems[:-1]
-    return Plan(pinned, opener + body[cut:], covered)
+    return Plan(pinned, opener + body[cut:], covered, tokens_of(covered))
 
 
 def _cut_by_window(

@@ -44,7 +44,11 @@ CREATE TABLE turnlog.sessions (
     forked_from bytea,
 
     CONSTRAINT sessions_id UNIQUE (tenant, id)
-) WITH (fillfactor = 70); -- room for each append to update its row within the page
+) WITH (
+    fillfactor = 70, -- room for each append to update its row within the page
+    -- A sweep removes the oldest sessions, whose index entries a list steps over until a vacuum.
+    autovacuum_vacuum_scale_factor = 0.02
+);
 
 CREATE INDEX sessions_by_age ON turnlog.sessions (tenant, created_at, key);
 CREATE INDEX sessions_by_expiry ON turnlog.sessions (tenant, expires_at);
@@ -55,7 +59,7 @@ CREATE TABLE turnlog.labels (
     created_at timestamptz NOT NULL,
     session_key bigint NOT NULL,
     PRIMARY KEY (label, created_at, session_key)
-);
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
 
 -- There is no foreign key: its check would cost every append a query. Events are inserted only
 -- under their session's row lock, and deleted in the statement that deletes it.
