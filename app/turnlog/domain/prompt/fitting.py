@@ -135,19 +135,18 @@ class Fitter:
         return self._settle(Cut(self._rounds[found], settled), end)
 
     def _settle(self, ideal: Cut, end: int) -> Cut:
-        """Older turns go whole, and nothing goes while clearing, or the loss of those, will do."""
+        """The least that fits now: no turn goes, older turns go whole, or rounds of the newest."""
         turns = bisect_left(self._turns, end)
         newest_turn = self._turns[turns - 1] if turns else 0
         next_turn = bisect_left(self._turns, ideal.start, hi=turns)
-        starts = [0, self._turns[next_turn] if next_turn < turns else newest_turn]
-        if 0 < next_turn < turns:  # a long turn would leave too large a hole: it stays while it can
-            parted = Cut(self._turns[next_turn - 1], ideal.clear)
-            if (
-                self.cost(parted, end) - self.cost(Cut(starts[1], ideal.clear), end)
-                > self._room // 4
-            ):
-                starts.insert(1, parted.start)
-        for start in starts:
-            if self.cost(Cut(start, ideal.clear), end) <= self._room:
-                return Cut(start, ideal.clear)
+        later = self._turns[next_turn] if next_turn < turns else newest_turn
+        cuts = [Cut(0, ideal.clear), Cut(later, ideal.clear)]
+        if 0 < next_turn < turns:
+            earlier = Cut(self._turns[next_turn - 1], ideal.clear)
+            is_long = self.cost(earlier, end) - self.cost(cuts[1], end) > self._room // 4
+            if is_long:  # its loss would leave too large a hole, so it stays while it can
+                cuts.insert(1, earlier)
+        for cut in cuts:
+            if self.cost(cut, end) <= self._room:
+                return cut
         return Cut(max(ideal.start, newest_turn), ideal.clear)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from turnlog.domain.prompt.entry import Entry
 from turnlog.domain.prompt.outputs import clear_outputs
@@ -18,68 +18,87 @@ UNKNOWN_OUTCOME = (
 _FOLLOW_UP = "A further result of an earlier tool call:"
 
 
+class _Links:
+    """Which result answers which call, and which round each message is in."""
+
+    def __init__(self, entries: list[Entry]) -> None:
+        outlines = [entry.outline for entry in entries]
+        self.starts = round_starts(outlines)
+        self.call_of = pair(outlines, self.starts)
+        self.first_result_of = {call: result for result, call in reversed(self.call_of.items())}
+
+    def round_of(self, index: int) -> int:
+        return bisect_right(self.starts, index)
+
+
 def arrange(entries: list[Entry], target: Codec, *, drop_unanswered: bool) -> list[Entry]:
     """Rounds that are in order pass through. The others are taken apart and put together."""
-    outlines = [entry.outline for entry in entries]
-    linked = [index for index, outline in enumerate(outlines) if outline.calls or outline.answers]
+    linked = [i for i, entry in enumerate(entries) if entry.outline.calls or entry.outline.answers]
     if not linked:
         return entries
-    starts = round_starts(outlines)
-    answered = pair(outlines, starts)
-    first_result = {call: result for result, call in reversed(answered.items())}
-    round_of = {index: bisect_right(starts, index) for index in linked}
+    links = _Links(entries)
+    broken = {here for index in linked for here in _rounds_broken_by(index, entries, links, target)}
+    return _put_together(entries, links, broken, drop_unanswered) if broken else entries
 
-    broken: set[int] = set()
-    for index in linked:
-        outline, here = outlines[index], round_of[index]
-        for number in range(len(outline.calls)):
-            result = first_result.get((index, number))
-            if result is None or round_of[result[0]] != here:
-                broken.update((here, round_of[result[0]] if result else here))
-        for number in range(len(outline.answers)):
-            call = answered.get((index, number))
-            follows_up = call is not None and first_result[call] != (index, number)
-            if call is None or (follows_up and not target.accepts_interim_results):
-                broken.add(here)
-        # Whatever is not a result has to come after the last one.
-        holds_more = outline.mixed or entries[index].draft is not None
-        if outline.answers and holds_more and index + 1 in round_of and outlines[index + 1].answers:
-            broken.add(here)
-    if not broken:
-        return entries
 
+def _rounds_broken_by(
+    index: int, entries: list[Entry], links: _Links, target: Codec
+) -> Iterator[int]:
+    entry, here = entries[index], links.round_of(index)
+    for number in range(len(entry.outline.calls)):
+        result = links.first_result_of.get((index, number))
+        if result is None:
+            yield here
+        elif (there := links.round_of(result[0])) != here:
+            yield from (here, there)
+    for number in range(len(entry.outline.answers)):
+        call = links.call_of.get((index, number))
+        follows_up = call is not None and links.first_result_of[call] != (index, number)
+        if call is None or (follows_up and not target.accepts_interim_results):
+            yield here
+    # Whatever is not a result has to come after the last one.
+    may_hold_more = entry.outline.answers and (entry.outline.mixed or entry.draft is not None)
+    if may_hold_more and index + 1 < len(entries) and entries[index + 1].outline.answers:
+        yield here
+
+
+def _put_together(
+    entries: list[Entry], links: _Links, broken: set[int], drop_unanswered: bool
+) -> list[Entry]:
     replies: dict[int, list[Entry]] = defaultdict(list)
     results: dict[int, list[Entry]] = defaultdict(list)
     stand_ins: dict[int, list[Entry]] = defaultdict(list)
     others: dict[int, list[Entry]] = defaultdict(list)
+    dropped: list[Entry] = []
     for index, entry in enumerate(entries):
-        here = bisect_right(starts, index)
+        here = links.round_of(index)
         if here not in broken or entry.outline.role in ("user", "assistant"):
             replies[here].append(entry)
             calls = range(len(entry.outline.calls))
-            if open_calls := [n for n in calls if (index, n) not in first_result]:
+            if open_calls := [n for n in calls if (index, n) not in links.first_result_of]:
                 stand_ins[here] += _settle(entry, open_calls, drop_unanswered)
             continue
         for number, piece in enumerate(_take_apart(entry)):
-            call = answered.get((index, number))
+            call = links.call_of.get((index, number))
             if not piece.outline.answers:
                 others[here].append(piece)
             elif call is None:
                 piece.drop("orphan_result")
-                others[here].append(piece)
-            elif first_result[call] != (index, number):
+                dropped.append(piece)
+            elif links.first_result_of[call] != (index, number):
                 others[here].append(_as_text(piece))
             else:
-                if round_of[call[0]] != here or any(not e.dropped for e in others[here]):
+                there = links.round_of(call[0])
+                if there != here or others[here]:
                     piece.note("moved_result")
-                results[round_of[call[0]]].append(piece)
+                results[there].append(piece)
 
     arranged: list[Entry] = []
-    for here in range(len(starts) + 1):
+    for here in range(len(links.starts) + 1):
         if any(entry.dropped and entry.outline.item_id for entry in replies[here]):
             drop_reasoning(replies[here])  # it is valid only with the item that followed it
         arranged += replies[here] + results[here] + stand_ins[here] + others[here]
-    return arranged
+    return arranged + dropped
 
 
 def _take_apart(entry: Entry) -> list[Entry]:
@@ -131,8 +150,7 @@ def _settle(entry: Entry, open_calls: list[int], drop: bool) -> list[Entry]:
 def drop_parted_follow_ups(entries: list[Entry]) -> None:
     """Further results of a running call stand apart from it, so a cut can leave them alone."""
     entries = [entry for entry in entries if not entry.dropped]
-    outlines = [entry.outline for entry in entries]
-    answered = pair(outlines, round_starts(outlines))
+    answered = _Links(entries).call_of
     for index, entry in enumerate(entries):
         numbers = range(len(entry.outline.answers))
         if parted := [number for number in numbers if (index, number) not in answered]:
@@ -146,7 +164,6 @@ def rename_calls(entries: list[Entry], target: Codec) -> None:
     taken = set(ids)
     if len(taken) == len(ids) and all(map(target.call_id.fullmatch, ids)):
         return
-    outlines = [entry.outline for entry in entries]
     renamed: dict[Slot, str] = {}
     seen: set[str] = set()
     for index, entry in enumerate(entries):
@@ -157,7 +174,7 @@ def rename_calls(entries: list[Entry], target: Codec) -> None:
                     call_id += "x"
                 renamed[index, number] = call_id
             seen.add(call_id)
-    answered = pair(outlines, round_starts(outlines))
+    answered = _Links(entries).call_of
     renamed |= {result: renamed[call] for result, call in answered.items() if call in renamed}
     for index in {index for index, _ in renamed}:
         message = entries[index].open()
