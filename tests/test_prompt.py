@@ -361,3 +361,10 @@ async def test_vendor_fields_that_the_model_reads_are_counted(api):
     details = [{"type": "reasoning.text", "text": "word " * 1_000}]
     chat = await api.session([*say("U"), say("A")[0] | {"reasoning_details": details}])
     assert (await chat.prompt())["tokens"] > 1_000
+
+
+async def test_signed_thinking_is_dropped_rather_than_altered(api):
+    chat = await api.session([*say("U"), *reply("anthropic", "A", (), "hm \ud83d")], "anthropic")
+    prompt = await checked_prompt(chat)
+    assert prompt["messages"] == [*say("U"), assistant(text("A"))]
+    assert ("dropped_reasoning", 2) in repairs(prompt)

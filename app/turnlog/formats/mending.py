@@ -66,6 +66,9 @@ class Mending:
                 lost = "dropped_reasoning" if isinstance(part, Reasoning) else "unconvertible"
                 self._leave_out(part, lost)
                 continue
+            elif isinstance(part, Reasoning) and self._would_be_altered(part):
+                self._leave_out(part, "dropped_reasoning")
+                continue
             elif isinstance(part, Call):
                 self._mend_call(part)
             elif isinstance(part, Result):
@@ -85,6 +88,10 @@ class Mending:
             and role == "assistant"
             and any(isinstance(part, Text) and part.text.strip() for part in parts)
         )
+
+    def _would_be_altered(self, reasoning: Reasoning) -> bool:
+        """Replacing a half surrogate would void the signature."""
+        return self.target.signs_history and jsontext.well_formed(reasoning.text) != reasoning.text
 
     def _carries_over(self, part: Part, role: Role) -> bool:
         if isinstance(part, Call | Result):

@@ -5,7 +5,7 @@ Nothing is held between the two, so the session is checked again before the appe
 
 from msgspec.structs import replace
 
-from turnlog import jsontext, metrics
+from turnlog import jsontext
 from turnlog.domain.batch import Append, Batch, keyed_id
 from turnlog.domain.chat_request import CHAT, ChatRequest, Said, Sorted, first_difference, said_in
 from turnlog.domain.criteria import Criteria
@@ -29,7 +29,7 @@ from turnlog.formats.completions import Completion
 from turnlog.jsontext import JsonObject
 from turnlog.service import append
 from turnlog.service.context import Context, compute
-from turnlog.service.prompts import PromptDraft
+from turnlog.service.prompts import PromptDraft, count_repairs
 from turnlog.service.sessions import live
 from turnlog.service.views import read_stretch
 from turnlog.store.lists import Selection
@@ -79,8 +79,7 @@ class Exchange:
             error = PromptTooLarge(refused.extensions["tokens"] + sent.reserved_tokens, budget)
             error.detail += " Here the tools count too, and Turnlog-Token-Budget is the budget."
             raise error from None
-        for repair in prompt.repairs:
-            metrics.REPAIRS.labels(repair.kind).inc()
+        count_repairs(prompt)
         # The system text was counted as one message, but goes out as the messages that it came in.
         messages = [*map(jsontext.dumps_well_formed, sent.system)]
         messages += prompt.messages[bool(sent.system_text) :]

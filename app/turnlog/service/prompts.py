@@ -47,9 +47,14 @@ async def append_and_prompt(
                 # Another writer came between. New events are stored, so the first prompt stands.
                 if replayed or not batch.events:
                     raise
-    for repair in prompt.repairs if at is None else ():  # a look back goes to no model
-        metrics.REPAIRS.labels(repair.kind).inc()
+    if at is None:  # a look back goes to no model
+        count_repairs(prompt)
     return receipt, prompt
+
+
+def count_repairs(prompt: Prompt) -> None:
+    for repair in prompt.repairs:
+        metrics.REPAIRS.labels(repair.kind).inc()
 
 
 class PromptDraft:
