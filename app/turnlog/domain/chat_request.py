@@ -125,12 +125,7 @@ def _read(raw: JsonObject, position: int) -> Message:
 
 
 def said_in(events: list[Excerpt]) -> list[Said]:
-    return [
-        said
-        for event in events
-        if event.outline
-        for said in _said_in(CODECS[event.outline.format].read(jsontext.loads(event.body)))
-    ]
+    return [said for event in events if event.outline for said in _said_in(event.read_message())]
 
 
 def _said_in(message: Message) -> Iterator[Said]:

@@ -6,8 +6,11 @@ from typing import Annotated, Any, Self
 from msgspec import Struct
 from pydantic import Field, model_validator
 
+from turnlog import jsontext
 from turnlog.domain.fields import FreeObject, Id, Input, Time
 from turnlog.domain.outline import Outline
+from turnlog.formats import CODECS
+from turnlog.formats.neutral import Message
 
 MESSAGE, COMPACTION, REWIND = "MESSAGE", "COMPACTION", "REWIND"
 
@@ -88,6 +91,10 @@ class Excerpt(Struct, gc=False):
     place: int  # orders a list: `seq`, but negative for what a boundary moved to the front
     outline: Outline | None
     body: bytes
+
+    def read_message(self) -> Message:
+        assert self.outline is not None
+        return CODECS[self.outline.format].read(jsontext.loads(self.body))
 
 
 class Event(Excerpt):

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, model_validator
 from turnlog import jsontext
 from turnlog.domain.fields import FreeObject, Input, Seconds
 from turnlog.domain.policy import Policy
-from turnlog.errors import PrincipalMismatch
+from turnlog.errors import PrincipalMismatch, VersionConflict
 from turnlog.jsontext import JsonObject
 
 PRINCIPAL = "principal_name"
@@ -97,8 +97,9 @@ class Session(Struct, frozen=True):
         if principal is not None and self.principal not in (None, principal):
             raise PrincipalMismatch(self.id)
 
-    def is_at(self, expected_version: int) -> bool:
-        return self.written_version <= expected_version <= self.version
+    def check_expected(self, version: int | None) -> None:
+        if version is not None and not self.written_version <= version <= self.version:
+            raise VersionConflict(version, self.version)
 
 
 def merge_metadata(

@@ -3,9 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from turnlog import jsontext
 from turnlog.domain.events import Excerpt
-from turnlog.formats import CODECS
 from turnlog.formats.neutral import Call, Media, Part, Reasoning, Result, Text
 from turnlog.formats.text import words
 from turnlog.formats.tokens import count, shorten
@@ -37,8 +35,7 @@ _SHORTENED = "[… shortened …]"
 
 def quote(event: Excerpt, limit: int) -> tuple[str, int]:
     """A message as one line that its content cannot break out of, and the line's tokens."""
-    assert event.outline is not None
-    message = CODECS[event.outline.format].read(jsontext.loads(event.body))
+    message = event.read_message()
     text = "\n".join(filter(None, _describe(message.parts)))
     return fit_quoted(f"{message.role}: ", text, limit)
 

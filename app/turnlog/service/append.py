@@ -6,7 +6,7 @@ from turnlog.domain.batch import Append, Appended, Batch, Receipt, make_batch, s
 from turnlog.domain.events import REWIND, NewEvent
 from turnlog.domain.sessions import Session
 from turnlog.domain.view import contains
-from turnlog.errors import EventIdConflict, SystemMessageNotAllowed, Unavailable, VersionConflict
+from turnlog.errors import EventIdConflict, SystemMessageNotAllowed, Unavailable
 from turnlog.service.context import Context, compute
 from turnlog.service.policies import run_policy_if_due
 from turnlog.service.sessions import live, new_session
@@ -88,8 +88,7 @@ def _check_guards(session: Session, expected_version: int | None, events: list[N
         event.outline and event.outline.role == "system" for event in events
     ):
         raise SystemMessageNotAllowed
-    if expected_version is not None and not session.is_at(expected_version):
-        raise VersionConflict(expected_version, session.version)
+    session.check_expected(expected_version)
 
 
 async def find_replays(store: Store, key: int | None, batch: Batch) -> dict[str, int]:

@@ -24,7 +24,9 @@ async def export_session(
 async def _pages(ctx: Context, session: Session) -> AsyncIterator[list[Event]]:
     seq = 0
     while seq < session.version:
-        events = await ctx.store.transfer.events_after(session, seq, _PAGE_EVENTS, _PAGE_BYTES)
+        events = await ctx.store.events.after(
+            session.key, seq, _PAGE_EVENTS, _PAGE_BYTES, through=session.version
+        )
         if not events:
             raise SessionNotFound(session.id)
         yield events

@@ -10,7 +10,7 @@ from turnlog.domain.events import COMPACTION, REWIND, Event, NewEvent
 from turnlog.domain.intake import encode_metadata, new_id
 from turnlog.domain.sessions import Expiry, NewSession, Session, merge_metadata
 from turnlog.domain.view import Boundary
-from turnlog.errors import SessionNotFound, VersionConflict
+from turnlog.errors import SessionNotFound
 from turnlog.jsontext import JsonObject
 from turnlog.service.append import find_replays
 from turnlog.service.context import Context
@@ -36,8 +36,7 @@ async def rewind_session(
         batch = Batch([event], named=bool(key), keyed_ids=frozenset([id]))
         if replays := await find_replays(store, session.key, batch):
             return Receipt(session.version, False, [Appended(id, replays[id], replayed=True)])
-        if expected_version is not None and not session.is_at(expected_version):
-            raise VersionConflict(expected_version, session.version)
+        session.check_expected(expected_version)
         await store.events.append(session_id, [event])
         await store.views.refresh(session.key)
     return Receipt(session.version + 1, False, [Appended(id, session.version + 1)])

@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from turnlog import jsontext
 from turnlog.domain.criteria import Criteria
 from turnlog.domain.events import Event, Excerpt
 from turnlog.domain.view import OPEN_END
@@ -72,7 +71,7 @@ def _convert(events: list[Excerpt], format: Format) -> list[bytes]:
         if source is target:
             messages.append(event.body)
             continue
-        message = Mending(source, target).mend(source.read(jsontext.loads(event.body)))
+        message = Mending(source, target).mend(event.read_message())
         if not is_empty(message, target):
             messages.append(message)
     return write_all(messages, target)

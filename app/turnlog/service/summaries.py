@@ -3,13 +3,12 @@
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 
-from turnlog import jsontext, metrics
+from turnlog import metrics
 from turnlog.domain import transcript
 from turnlog.domain.compaction import Item, Plan
 from turnlog.domain.events import Event
 from turnlog.domain.policy import SummarizerOptions
 from turnlog.errors import SummarizerFailed, SummarizerNotConfigured
-from turnlog.formats import CODECS
 from turnlog.formats.neutral import text_of
 from turnlog.formats.tokens import count
 from turnlog.llm.model import ContextOverflow, Model
@@ -40,7 +39,9 @@ async def summarize(ctx: Context, key: int, plan: Plan, options: SummarizerOptio
     overlap = _DEFAULT_OVERLAP if options.overlap is None else options.overlap
     following = [e async for e in _events(ctx, key, _spoken(plan.preserved)[:overlap])]
     earlier = [item for item in plan.covered if item.outline.synthetic][-1:]
-    summary = next(iter([_text(event) async for event in _events(ctx, key, earlier)]), None)
+    summary = next(
+        iter([text_of(e.read_message().parts) async for e in _events(ctx, key, earlier)]), None
+    )
 
     covered = _events(ctx, key, _spoken(plan.covered))
     waiting = deque[Event]()
@@ -95,11 +96,6 @@ async def _next_piece(
 
 def _spoken(items: Sequence[Item]) -> list[Item]:
     return [i for i in items if i.outline.role != "system" and not i.outline.synthetic]
-
-
-def _text(event: Event) -> str:
-    assert event.outline is not None
-    return text_of(CODECS[event.outline.format].read(jsontext.loads(event.body)).parts)
 
 
 async def _events(ctx: Context, key: int, items: Sequence[Item]) -> AsyncIterator[Event]:

@@ -77,7 +77,7 @@ class Watcher:
         """None when the listener should look at the feed again."""
         try:
             async with self._reading:
-                events = await self._store.versions.events_after(
+                events = await self._store.events.after(
                     feed.key, after, _CHUNK_EVENTS, _CHUNK_BYTES
                 )
             if events:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from turnlog.domain.criteria import Criteria, folded_pattern, posix_pattern, search_form
+from turnlog.domain.events import MESSAGE
 from turnlog.domain.signature import signature
 
 _FOLDED = """coalesce(t.folded, lower(t.text COLLATE "C")) COLLATE "C\""""
@@ -23,7 +24,7 @@ class Conditions:
         conditions = self.on_pattern(criteria)
         if criteria.type:
             conditions += f" AND e.type = ANY ({self.bind(criteria.type)}::text[])"
-            if "MESSAGE" not in criteria.type:  # says which index serves it
+            if MESSAGE not in criteria.type:  # says which index serves it
                 conditions += " AND e.role IS NULL"
         if criteria.role == ["user"]:
             conditions += " AND e.role = 'user'"

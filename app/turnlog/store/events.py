@@ -8,12 +8,14 @@ from msgspec import Struct
 
 from turnlog.domain.events import Event, NewEvent
 from turnlog.domain.outline import decode_outline, encode_outline
+from turnlog.domain.view import OPEN_END
 from turnlog.store.database import LONG_TIMEOUT_SECONDS
 from turnlog.store.repository import Repository
 from turnlog.store.sessions import principal_label
 from turnlog.store.statements import sql
 
 _APPEND, _FIND, _AT = sql("append_events"), sql("find_events"), sql("events_at")
+_AFTER = sql("events_after")
 _SMALL_BYTES = 32 * 1024
 _ROW_BYTES = 1024  # a row takes about as long to write as this much more of a body
 
@@ -80,6 +82,13 @@ class EventRepository(Repository):
 
     async def at(self, key: int, seqs: Iterable[int]) -> dict[int, Event]:
         return {row[0]: to_event(*row) for row in await self.db.fetch(_AT, key, list(seqs))}
+
+    async def after(
+        self, key: int, seq: int, max_events: int, max_bytes: int, *, through: int = OPEN_END
+    ) -> list[Event]:
+        """Of an expired session too. Only the last of them goes past `max_bytes`."""
+        rows = await self.db.fetch(_AFTER, key, seq, through, max_events, max_bytes)
+        return [to_event(*row) for row in rows]
 
     async def copy_log(
         self, source: int, target: int, version: int, id_prefix: str, renamed: Sequence[Event]

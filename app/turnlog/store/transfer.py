@@ -1,28 +1,17 @@
-"""Reads a log for an export, and restores what an import or a fork sets beyond the events."""
+"""Restores what an import or a fork sets beyond the events."""
 
 import msgspec
 
-from turnlog.domain.events import Event
 from turnlog.domain.export import ExportedSession
 from turnlog.domain.outline import decode_outline
 from turnlog.domain.sessions import Session
-from turnlog.store.events import to_event
 from turnlog.store.repository import Repository
 from turnlog.store.statements import sql
 
-_EXPORT, _RESTORE = sql("export_events"), sql("restore_session")
+_RESTORE = sql("restore_session")
 
 
 class TransferRepository(Repository):
-    async def events_after(
-        self, session: Session, seq: int, max_events: int, max_bytes: int
-    ) -> list[Event]:
-        """Up to the session's version, expired or not. An event above `max_bytes` comes too."""
-        rows = await self.db.fetch(
-            _EXPORT, session.key, seq, session.version, max_events, max_bytes
-        )
-        return [to_event(*row) for row in rows]
-
     async def restore(self, key: int, exported: ExportedSession, written_version: int) -> Session:
         outcome = exported.last_compaction
         rows = await self.db.fetch(

@@ -3,12 +3,10 @@
 from collections.abc import Container
 from typing import Any
 
-from turnlog import jsontext
 from turnlog.domain.events import Excerpt
 from turnlog.domain.outline import Outline
 from turnlog.domain.recall.tools import TOOLS
-from turnlog.formats import CODECS
-from turnlog.formats.neutral import Call, Message, Other, Part, Result
+from turnlog.formats.neutral import Call, Other, Part, Result
 
 
 def is_conversation(outline: Outline | None) -> bool:
@@ -17,7 +15,7 @@ def is_conversation(outline: Outline | None) -> bool:
 
 def own_calls(event: Excerpt) -> set[int]:
     """Which of a message's calls, by number, are to these tools."""
-    return {number for number, call in enumerate(_open(event).calls()) if _is_own(call)}
+    return {number for number, call in enumerate(event.read_message().calls()) if _is_own(call)}
 
 
 def visible_parts(event: Excerpt, own_results: Container[int]) -> list[Part]:
@@ -25,7 +23,7 @@ def visible_parts(event: Excerpt, own_results: Container[int]) -> list[Part]:
     parts: list[Part] = []
     results = 0
     hosted: list[Any] = []  # the ids of own calls that the provider ran itself, over MCP
-    for part in _open(event).parts:
+    for part in event.read_message().parts:
         match part:
             case Result():
                 own, results = results in own_results, results + 1
@@ -41,11 +39,6 @@ def visible_parts(event: Excerpt, own_results: Container[int]) -> list[Part]:
         if not own:
             parts.append(part)
     return parts
-
-
-def _open(event: Excerpt) -> Message:
-    assert event.outline is not None
-    return CODECS[event.outline.format].read(jsontext.loads(event.body))
 
 
 def _is_own(call: Call) -> bool:

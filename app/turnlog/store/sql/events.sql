@@ -57,6 +57,21 @@ SELECT e.seq, e.outline, e.body, {details}
 FROM turnlog.events e
 WHERE session_key = $1 AND seq = ANY ($2::bigint[]);
 
+-- name: events_after
+-- The events after $2 through $3: at most $4 of them, and no more once they hold $5 bytes.
+-- octet_length reads a stored value's header, so the rows that are left out are never unpacked.
+SELECT e.seq, e.outline, e.body, {details}
+FROM (
+    SELECT *, sum(size) OVER (ORDER BY seq) - size AS bytes_before
+    FROM (
+        SELECT *, octet_length(body)::bigint + coalesce(octet_length(metadata), 0) AS size
+        FROM turnlog.events
+        WHERE session_key = $1 AND seq > $2 AND seq <= least($3, $2 + $4)
+    ) sized
+) e
+WHERE bytes_before < $5
+ORDER BY e.seq;
+
 -- name: read_events
 -- One row with no event when none matches, and no row when the session fails a guard.
 SELECT s.key, s.version, e.*

@@ -1,7 +1,7 @@
 -- name: columns
 s.key, s.id, s.created_at, s.expires_at, s.idle_ttl_seconds, s.metadata, s.version,
 s.written_version, s.allow_system_messages, s.compaction, s.last_compaction, s.forked_from,
-coalesce(s.expires_at <= now(), false)
+NOT {is_live}
 
 -- name: is_live
 (s.expires_at IS NULL OR s.expires_at > now())

@@ -1,18 +1,3 @@
--- name: export_events
--- The events after $2 through $3: at most $4 of them, and no more once they hold $5 bytes.
--- octet_length reads a stored value's header, so the rows that are left out are never unpacked.
-SELECT e.seq, e.outline, e.body, {details}
-FROM (
-    SELECT *, sum(size) OVER (ORDER BY seq) - size AS bytes_before
-    FROM (
-        SELECT *, octet_length(body)::bigint + coalesce(octet_length(metadata), 0) AS size
-        FROM turnlog.events
-        WHERE session_key = $1 AND seq > $2 AND seq <= least($3, $2 + $4)
-    ) sized
-) e
-WHERE bytes_before < $5
-ORDER BY e.seq;
-
 -- name: restore_session
 -- What creating a session cannot set. An expiry that has passed leaves the new one in force.
 WITH relabelled AS (

@@ -1,8 +1,8 @@
 -- name: current_view
-SELECT key, version, coalesce(expires_at <= now(), false), view_head, view_tail, view_set_aside,
+SELECT key, version, NOT {is_live}, view_head, view_tail, view_set_aside,
     view_boundary, view_mark, hidden_messages, hidden_turns, hidden_tokens,
     total_messages, total_turns, total_tokens, total_lean_tokens
-FROM turnlog.sessions
+FROM turnlog.sessions s
 WHERE tenant = $1 AND id = $2;
 
 -- name: save_view
@@ -44,14 +44,14 @@ session_key = s.key AND seq BETWEEN lower(s.tail) AND edge.seq AND seq <@ s.tail
 -- The first row is about the session. Rows cost less to send than one row of arrays.
 SELECT w.*
 FROM (
-    SELECT key, coalesce(expires_at <= now(), false) AS expired, view_boundary,
+    SELECT key, NOT {is_live} AS expired, view_boundary,
         total_messages - hidden_messages AS messages,
         coalesce($5, version) AS version,
         coalesce($6, view_head) AS head,
         coalesce($7, view_tail) + '{}' AS tail, -- the union unpacks a large value once
         coalesce($8, total_tokens) AS total_tokens,
         coalesce($9, total_lean_tokens) - $3::bigint AS lean_edge
-    FROM turnlog.sessions
+    FROM turnlog.sessions s
     WHERE tenant = $1 AND id = $2
     OFFSET 0
 ) s
