@@ -14,6 +14,7 @@ from tests.support.scripted_llm import DEFAULT_TEXT, Hang, ScriptedLLM
 from tests.support.service import Service
 
 APPEND_MARKER = b"written by client"  # in every message, so that a proxy knows an append
+_ONE_ROW_COMMITTED = b"SELECT 1\0Z\0\0\0\x05I"  # the command's tag, then "ready, and idle"
 _PATIENCE_SECONDS = 120
 
 
@@ -71,7 +72,8 @@ async def kill_postgres(rig: Rig, random: Random) -> None:
 
 
 async def lose_answer_to_append(rig: Rig, random: Random) -> None:
-    await _cut(rig, random, APPEND_MARKER, after_answer=True)
+    """Of one that was committed. A refused one would leave nothing to replay."""
+    await _cut(rig, random, APPEND_MARKER, after_answer=True, answer=_ONE_ROW_COMMITTED)
 
 
 async def cut_during_append(rig: Rig, random: Random) -> None:
@@ -83,9 +85,9 @@ async def cut_during_commit(rig: Rig, random: Random) -> None:
     await _cut(rig, random, b"COMMIT", after_answer=random.random() < 0.5)
 
 
-async def _cut(rig: Rig, random: Random, marker: bytes, *, after_answer: bool) -> None:
+async def _cut(rig: Rig, random: Random, marker: bytes, **when) -> None:
     async with asyncio.timeout(_PATIENCE_SECONDS):
-        await random.choice(rig.replicas).proxy.cut_at(marker, after_answer=after_answer)
+        await random.choice(rig.replicas).proxy.cut_at(marker, **when)
 
 
 async def hang_llm(rig: Rig, random: Random) -> None:

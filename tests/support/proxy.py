@@ -7,24 +7,25 @@ from dataclasses import dataclass, field
 from tests.support.addresses import address_of, with_address
 
 
-@dataclass(eq=False)
-class _Line:
-    ends: list[asyncio.StreamWriter]
-    silent: bool = False
-    doomed: asyncio.Future | None = None
-
-    def cut(self):
-        for end in self.ends:
-            end.close()
-        if self.doomed and not self.doomed.done():
-            self.doomed.set_result(None)
-
-
 @dataclass
 class _Trap:
     marker: bytes
     after_answer: bool
+    answer: bytes
     sprung: asyncio.Future = field(default_factory=asyncio.Future)
+
+
+@dataclass(eq=False)
+class _Line:
+    ends: list[asyncio.StreamWriter]
+    silent: bool = False
+    doomed: _Trap | None = None
+
+    def cut(self):
+        for end in self.ends:
+            end.close()
+        if self.doomed and not self.doomed.sprung.done():
+            self.doomed.sprung.set_result(None)
 
 
 class Proxy:
@@ -52,9 +53,12 @@ class Proxy:
         for line in list(self._lines):
             line.cut()
 
-    def cut_at(self, marker: bytes, *, after_answer: bool) -> asyncio.Future:
-        """Cuts the next line that sends `marker`, once the database has it or has answered it."""
-        self._trap = _Trap(marker, after_answer)
+    def cut_at(self, marker: bytes, *, after_answer: bool, answer: bytes = b"") -> asyncio.Future:
+        """Cuts the next line that sends `marker`, once the database has it or has answered it.
+
+        An answer that does not end in `answer` passes, and the trap is set again.
+        """
+        self._trap = _Trap(marker, after_answer, answer)
         return self._trap.sprung
 
     def swallow(self) -> None:
@@ -93,14 +97,18 @@ class Proxy:
                     continue
                 sink.write(data)
                 if (trap := self._trap) and trap.marker in data:
-                    self._trap, line.doomed = None, trap.sprung
+                    self._trap, line.doomed = None, trap
                     if not trap.after_answer:
                         break
         line.cut()
 
     async def _answers(self, line, source, sink):
         with suppress(OSError):
-            while (data := await source.read(1 << 16)) and not line.doomed:
+            while data := await source.read(1 << 16):
+                if line.doomed:
+                    if data.endswith(line.doomed.answer):
+                        break
+                    self._trap, line.doomed = line.doomed, None
                 if not line.silent:
                     sink.write(data)
         if not line.silent:
